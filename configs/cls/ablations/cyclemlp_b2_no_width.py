@@ -1,0 +1,4 @@
+# Table 4.
+_base_ = "../cyclemlp_b2.py"
+
+model = dict(backbone=dict(branches=("height", "channel")))

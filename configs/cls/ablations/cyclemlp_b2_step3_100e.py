@@ -1,0 +1,5 @@
+# Table 14.
+_base_ = "../cyclemlp_b2.py"
+
+model = dict(backbone=dict(stepsize=3))
+train_cfg = dict(max_epochs=100)

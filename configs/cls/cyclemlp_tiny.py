@@ -1,0 +1,4 @@
+# A reconstruction: the authors' code for this size was never released.
+_base_ = "../_base_/imagenet.py"
+
+model = dict(backbone=dict(arch="tiny", drop_path_rate=0.2), head=dict(in_channels=768))

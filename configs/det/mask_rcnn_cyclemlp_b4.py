@@ -1,0 +1,4 @@
+_base_ = "../_base_/mask_rcnn.py"
+
+weights = "https://github.com/ShoufaChen/CycleMLP/releases/download/v0.1/CycleMLP_B4.pth"
+model = dict(backbone=dict(arch="b4", init_cfg=dict(type="Pretrained", checkpoint=weights)))

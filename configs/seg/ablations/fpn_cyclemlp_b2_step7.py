@@ -1,0 +1,4 @@
+# Table 5. Give --pretrained the result of cls/ablations/cyclemlp_b2_step7.py.
+_base_ = "../fpn_cyclemlp_b2.py"
+
+model = dict(backbone=dict(stepsize=7, init_cfg=dict(checkpoint=None)))

@@ -1,0 +1,4 @@
+# Table 15. Give --pretrained the result of cls/ablations/cyclemlp_b2_step7x3.py.
+_base_ = "../fpn_cyclemlp_b2.py"
+
+model = dict(backbone=dict(stepsize=(7, 3), init_cfg=dict(checkpoint=None)))

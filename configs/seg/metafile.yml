@@ -1,0 +1,85 @@
+Models:
+- Name: fpn_cyclemlp_b1
+  In Collection: CycleMLP
+  Config: configs/seg/fpn_cyclemlp_b1.py
+  Metadata:
+    Results Source: Table 8
+  Results:
+  - Task: Semantic Segmentation
+    Dataset: ADE20K
+    Metrics:
+      mIoU: 40.8
+- Name: fpn_cyclemlp_b2
+  In Collection: CycleMLP
+  Config: configs/seg/fpn_cyclemlp_b2.py
+  Metadata:
+    Results Source: Table 8
+  Results:
+  - Task: Semantic Segmentation
+    Dataset: ADE20K
+    Metrics:
+      mIoU: 43.4
+- Name: fpn_cyclemlp_b3
+  In Collection: CycleMLP
+  Config: configs/seg/fpn_cyclemlp_b3.py
+  Metadata:
+    Results Source: Table 8
+  Results:
+  - Task: Semantic Segmentation
+    Dataset: ADE20K
+    Metrics:
+      mIoU: 44.3
+- Name: fpn_cyclemlp_b4
+  In Collection: CycleMLP
+  Config: configs/seg/fpn_cyclemlp_b4.py
+  Metadata:
+    Results Source: Table 8
+  Results:
+  - Task: Semantic Segmentation
+    Dataset: ADE20K
+    Metrics:
+      mIoU: 45.1
+- Name: fpn_cyclemlp_b5
+  In Collection: CycleMLP
+  Config: configs/seg/fpn_cyclemlp_b5.py
+  Metadata:
+    Results Source: Table 8
+  Results:
+  - Task: Semantic Segmentation
+    Dataset: ADE20K
+    Metrics:
+      mIoU: 45.5
+- Name: upernet_cyclemlp_tiny
+  In Collection: CycleMLP
+  Config: configs/seg/upernet_cyclemlp_tiny.py
+  Metadata:
+    Results Source: Table 9
+  Results:
+  - Task: Semantic Segmentation
+    Dataset: ADE20K
+    Metrics:
+      mIoU(ms+flip): 47.1
+- Name: upernet_cyclemlp_small
+  In Collection: CycleMLP
+  Config: configs/seg/upernet_cyclemlp_small.py
+  Metadata:
+    Results Source: Table 9
+  Results:
+  - Task: Semantic Segmentation
+    Dataset: ADE20K
+    Metrics:
+      mIoU(ms+flip): 49.6
+- Name: upernet_cyclemlp_base
+  In Collection: CycleMLP
+  Config: configs/seg/upernet_cyclemlp_base.py
+  Metadata:
+    Results Source: Table 9
+  Results:
+  - Task: Semantic Segmentation
+    Dataset: ADE20K
+    Metrics:
+      mIoU(ms+flip): 49.7
+- Name: upernet_t2t_vit_14
+  In Collection: T2T-ViT
+  Config: configs/seg/upernet_t2t_vit_14.py
+  Metadata: {}

@@ -1,0 +1,3 @@
+_base_ = "../_base_/upernet.py"
+
+model = dict(backbone=dict(arch="small"))

@@ -1,0 +1,168 @@
+"""Point a config at a user's data, after checking it."""
+
+import dataclasses
+import re
+from pathlib import Path
+from typing import Any
+
+from mmengine.logging import print_log
+
+from ..compat.config import Config, dicts_in
+from ..data import class_folders, coco, masks
+from ..data.drawing import palette
+from ..data.images import check_images, list_images
+from ..data.splits import DataOptions, DataSet, Request, subfolders
+from ..errors import InputError, some
+from .settings import class_count, lookup, resize_heads, task_of
+
+# These describe the recipe's own data set, and must not leak onto another.
+_LOCATION_KEYS = (
+    "data_root",
+    "ann_file",
+    "data_prefix",
+    "split",
+    "img_suffix",
+    "seg_map_suffix",
+    "reduce_zero_label",
+    "classes",
+)
+_READERS = {"CocoDataset", "ADE20KDataset", "ImageNet", "CustomDataset", "BaseDataset", "ListedSegDataset"}
+_COMMON_DEPTHS = (8, 10, 12, 14, 16)
+
+
+def _loaders(config: Config, training: bool) -> list[tuple[str, str]]:
+    """(split, config prefix) for each loader that the command runs, or keeps for a later test."""
+    wanted = [("train", "train"), ("val", "val"), ("val", "test")] if training else [("val", "test")]
+    return [(split, prefix) for split, prefix in wanted if config.get(f"{prefix}_dataloader")]
+
+
+def _configured_paths(dataset: dict[str, Any]) -> tuple[Path | None, list[Path]]:
+    """A data set's annotation file and folders, as the config gives them."""
+    root, prefix = Path(dataset.get("data_root") or "").expanduser(), dataset.get("data_prefix") or {}
+    folders = [root / folder for folder in ([prefix] if isinstance(prefix, str) else prefix.values())]
+    ann_file = root / dataset["ann_file"] if dataset.get("ann_file") else None
+    return ann_file and ann_file.absolute(), [folder.absolute() for folder in folders or [root]]
+
+
+def _require_configured_paths(config: Config, training: bool) -> None:
+    for _, prefix in _loaders(config, training)[:2]:
+        for dataset in dicts_in(config[f"{prefix}_dataloader"].dataset):
+            if not dataset.keys() & {"data_root", "ann_file"} or dataset.get("download") or "://" in str(dataset):
+                continue
+            ann_file, folders = _configured_paths(dataset)
+            if absent := [path for path in (*folders, ann_file) if path and not path.exists()]:
+                raise InputError(
+                    f"The {prefix} data is missing: there is no {absent[0]}. Put it there, or give its folder with --data-root."
+                )
+
+
+def _configured_coco(config: Config, request: Request) -> Request | None:
+    """The request for the COCO files that the config itself names, if it is of that plain kind."""
+    loaders = _loaders(config, request.training)[:2]
+    datasets = {split: config[f"{prefix}_dataloader"].dataset for split, prefix in loaders}
+    if tuple(datasets) != request.splits or any(dataset.type != "CocoDataset" for dataset in datasets.values()):
+        return None
+    if lookup(config, "test_evaluator.format_only") or "://" in str(datasets):
+        return None
+    places: dict[str, Any] = {}
+    for split, dataset in datasets.items():
+        ann_file, folders = _configured_paths(dataset)
+        places |= {f"{split}_ann": str(ann_file), f"{split}_dir": str(folders[0])}
+    classes = lookup(datasets[request.splits[0]], "metainfo.classes")
+    options = DataOptions(**places, classes=[classes] if isinstance(classes, str) else classes)
+    return dataclasses.replace(request, options=options, subset=classes is not None)
+
+
+def _is_imagenet(request: Request) -> bool:
+    root = request.options.root
+    if request.options != DataOptions(data_root=request.options.data_root) or not (root / "val").is_dir():
+        return False
+    wordnet_ids = [name for name in subfolders(root / "val") if re.fullmatch(r"n\d{8}", name)]
+    return len(wordnet_ids) == 1000 or (root / "meta" / "val.txt").is_file()
+
+
+def _read(config: Config, request: Request) -> DataSet:
+    match task_of(config):
+        case "det":
+            needs_masks = any(part.get("mask_head") for part in dicts_in(config.model))
+            return coco.read(request, needs_masks, lookup(config, "train_dataloader.dataset.filter_cfg") or {})
+        case "seg":
+            return masks.read(request)
+    return class_folders.read(request)
+
+
+def _apply(config: Config, data: DataSet, request: Request, loaders: list[tuple[str, str]]) -> None:
+    classes = data.metainfo["classes"]
+    if not request.training and not request.known.get("classes") and class_count(config) != len(classes):
+        raise InputError(
+            f"{request.options.root} has {len(classes)} classes ({some(classes)}), but the config has "
+            f"{class_count(config)} and the checkpoint does not name its own. List them in order with --classes FILE."
+        )
+    resize_heads(config, len(classes))
+    colours = {} if task_of(config) == "cls" else {"palette": palette(len(classes))}
+    for name, prefix in loaders:
+        split, dataset = data.splits[name], config[f"{prefix}_dataloader"].dataset
+        for key in _LOCATION_KEYS:
+            dataset.pop(key, None)
+        dataset.update(
+            split.dataset,
+            metainfo={**(dataset.get("metainfo", {}) if request.subset else {}), **data.metainfo, **colours},
+        )
+        for step in dicts_in([dataset, config.get("tta_pipeline") if prefix == "test" else None]):
+            if step.get("type") == "LoadImageFromFile" and step.get("color_type", "color").startswith("color"):
+                step["color_type"] = "color" if split.images.upright else "color_ignore_orientation"
+        for metric in dicts_in(config.get(f"{prefix}_evaluator")):
+            if "ann_file" in metric:
+                metric["ann_file"] = split.dataset["ann_file"]
+    peak = max(split.images.peak for split in data.splits.values())
+    if peak and not config.get("image_white_level"):
+        # 12-bit cameras save 16-bit files. Scaled as if they had 16 bits, those would be nearly black.
+        config.image_white_level = next((1 << bits) - 1 for bits in _COMMON_DEPTHS if peak < 1 << bits)
+        print_log(f"16-bit images: {config.image_white_level} counts as white (image_white_level)", "current")
+
+
+def attach_data(config: Config, request: Request) -> DataSet | None:
+    """Check the data and write it into ``config``. Returns ``None`` for data sets that we only locate."""
+    loaders = _loaders(config, request.training)
+    if request.options == DataOptions():
+        _require_configured_paths(config, request.training)
+        if (configured := _configured_coco(config, request)) is None:
+            return None
+        # A test set of the config's own is checked when it is tested.
+        request, loaders = (
+            configured,
+            loaders[:2] if config.get("test_dataloader") != config.get("val_dataloader") else loaders,
+        )
+    elif not request.options.root.is_dir():
+        raise InputError(f"--data-root {request.options.data_root}: no such folder")
+    else:
+        datasets = [config[f"{prefix}_dataloader"].dataset for _, prefix in loaders]
+        kind = datasets[0].type.rpartition(".")[2]
+        if kind not in _READERS or (kind == "ImageNet" and _is_imagenet(request)):
+            _move_root(config, request, loaders)
+            if kind == "ImageNet":
+                paths = [path for split in request.splits for path in list_images(request.options.root / split)]
+                check_images(paths, [None] * len(paths), request.decode)
+            return None
+    data = _read(config, request)
+    _apply(config, data, request, loaders)
+    held_out = " (held out, as the data has no validation split)" * ("held_out_from" in data.metainfo)
+    sizes = " and ".join(f"{split.size} {name}" for name, split in data.splits.items())
+    classes = data.metainfo["classes"]
+    notes = "".join(f"; {name}: {note}" for name, split in data.splits.items() for note in split.notes)
+    print_log(f"Data: {sizes} images{held_out}, {len(classes)} classes ({some(classes)}){notes}", "current")
+    return data
+
+
+def _move_root(config: Config, request: Request, loaders: list[tuple[str, str]]) -> None:
+    root = request.options.root
+    if request.options != DataOptions(data_root=request.options.data_root):
+        raise InputError(f"{config.filename}: its data set type has a fixed layout, so it takes --data-root alone")
+    for _, prefix in loaders:
+        for dataset in dicts_in(config[f"{prefix}_dataloader"].dataset):
+            if "data_root" in dataset:
+                for metric in dicts_in(config.get(f"{prefix}_evaluator")):
+                    if "ann_file" in metric:
+                        metric["ann_file"] = str(root / dataset["ann_file"])
+                dataset["data_root"] = str(root)
+    _require_configured_paths(config, request.training)

@@ -1,0 +1,160 @@
+"""Run a resolved config, in this process or under torchrun."""
+
+import ctypes
+import json
+import logging
+import os
+import pickle
+import re
+import signal
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..compat.config import Config
+from ..data.results import write_json
+from ..errors import InputError
+
+_PR_SET_PDEATHSIG = 1
+
+
+@dataclass(frozen=True)
+class Processes:
+    """How many processes to start on this machine, and where the other machines are."""
+
+    count: int
+    nodes: int = 1
+    node_rank: int = 0
+    master_addr: str = "127.0.0.1"
+    port: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.count < 1 or not 0 <= self.node_rank < self.nodes:
+            raise InputError(f"Need at least one process, and NODE_RANK below NNODES; got {self}")
+        if 0 < (gpus := torch.cuda.device_count()) < self.count:
+            raise InputError(
+                f"{self.count} processes need {self.count} GPUs, but {gpus} are visible. Ask for {gpus}: the recipe's batch is kept by accumulation."
+            )
+
+    def torchrun_arguments(self) -> list[str]:
+        if self.nodes == 1 and self.port is None:
+            meeting = ["--standalone", "--local-addr=127.0.0.1"]  # torchrun picks a free port.
+        else:
+            meeting = [
+                f"--node-rank={self.node_rank}",
+                f"--master-addr={self.master_addr}",
+                f"--master-port={self.port or 29500}",
+            ]
+        return [f"--nnodes={self.nodes}", f"--nproc-per-node={self.count}", *meeting]
+
+    def environment(self) -> dict[str, str]:
+        """Defaults for the workers' environment. On CPUs they share out the cores."""
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        threads = "1" if torch.cuda.device_count() else str(max(1, cores // self.count))
+        threads = os.environ.get("OMP_NUM_THREADS", threads)
+        loopback = {"GLOO_SOCKET_IFNAME": "lo"} if self.master_addr == "127.0.0.1" and sys.platform == "linux" else {}
+        return {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads, **loopback}
+
+
+def world_size(processes: Processes | None) -> int:
+    """How many processes the job has in all, also when another launcher started this one."""
+    if processes is not None:
+        return processes.count * processes.nodes
+    return int(os.environ.get("WORLD_SIZE", 1))
+
+
+def _run_here(config: Config, training: bool) -> dict[str, Any]:
+    from mmengine.dist import is_main_process
+    from mmengine.registry import RUNNERS
+
+    from ..engine import Runner
+
+    runner = RUNNERS.build(config) if "runner_type" in config else Runner.from_cfg(config)
+    if training:
+        runner.train()
+        metrics = getattr(runner, "last_metrics", {})
+        if metrics is None and runner.val_loop is not None:  # Resumed after the last update.
+            metrics = runner.val()
+    else:
+        metrics = runner.test()
+    metrics = {
+        name: float(value)
+        for name, value in (metrics or {}).items()
+        if isinstance(value, int | float) or getattr(value, "ndim", 1) == 0
+    }
+    if is_main_process() and metrics:
+        write_json(Path(config.work_dir, "metrics.json" if training else "test_metrics.json"), metrics)
+    return metrics
+
+
+def run_here(config: Config, training: bool) -> dict[str, Any]:
+    """Train or test in this process, and return the metrics."""
+    try:
+        return _run_here(config, training)
+    except InputError as error:
+        # A loader's worker sends its whole traceback as the message. Ours is the end of it.
+        raise InputError(re.split(r"(?m)^[\w.]*InputError: ", str(error))[-1].strip()) from error
+
+
+@contextmanager
+def _environment(values: Mapping[str, str]) -> Iterator[None]:
+    before = dict(os.environ)
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
+
+
+def run_distributed(config: Config, training: bool, processes: Processes) -> dict[str, Any]:
+    """Train or test under torchrun. A failure is reported once, however many ranks met it."""
+    from torch.distributed import run as torchrun
+    from torch.distributed.elastic.multiprocessing.api import SignalException
+    from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
+
+    config.launcher = "pytorch"
+    search_path = os.pathsep.join(
+        dict.fromkeys(os.path.abspath(entry) for entry in [Path(__file__).parents[2], *sys.path])
+    )
+    variables = {**processes.environment(), **os.environ, "PYTHONPATH": search_path}
+    logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)
+    handlers = {
+        number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
+    }
+    with tempfile.TemporaryDirectory() as folder, _environment(variables):
+        Path(folder, "job").write_bytes(pickle.dumps((config.to_dict(), config.filename, training)))
+        try:
+            torchrun.run(
+                torchrun.parse_args(
+                    [*processes.torchrun_arguments(), f"--log-dir={folder}", "-m", f"{__package__}.worker", folder]
+                )
+            )
+        except SignalException as error:
+            raise SystemExit(128 + error.sigval) from None
+        except ChildFailedError as error:
+            if messages := sorted(Path(folder).glob("input-error-*")):
+                raise InputError(messages[0].read_text(encoding="utf-8", errors="replace")) from None
+            rank, failure = error.get_first_failure()
+            reason = (
+                failure.message["extraInfo"]["py_callstack"] if isinstance(failure.message, dict) else failure.message
+            )
+            if failure.exitcode != 128 + signal.SIGTERM:
+                print(f"Rank {rank} failed with exit code {failure.exitcode}:\n{reason}", file=sys.stderr)
+            raise SystemExit(failure.exitcode if failure.exitcode > 0 else 128 - failure.exitcode) from None
+        finally:
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
+        return json.loads(Path(folder, "metrics").read_bytes())
+
+
+def die_with_parent() -> None:
+    """A killed launcher must not leave ranks behind that go on writing to the work directory."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)

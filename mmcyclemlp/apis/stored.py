@@ -1,0 +1,78 @@
+"""The config and the classes that a checkpoint carries, read without running anything."""
+
+import ast
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+from ..compat.config import Config, dicts_in, load_config
+from ..errors import InputError, some
+from ..paths import CONFIGS
+from .settings import lookup
+
+
+def _literal(node: ast.expr) -> Any:
+    """Evaluate literals and ``dict(key=value)``, which is how mmengine writes dicts."""
+    match node:
+        case ast.Call(func=ast.Name(id="dict"), args=[], keywords=keywords):
+            return {keyword.arg: _literal(keyword.value) for keyword in keywords}
+        case ast.List(elts=items):
+            return [_literal(item) for item in items]
+        case ast.Tuple(elts=items):
+            return tuple(_literal(item) for item in items)
+    return ast.literal_eval(node)
+
+
+def _stored_settings(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
+    text, settings = lookup(checkpoint, "meta.cfg"), {}
+    try:
+        statements = ast.parse(text).body if isinstance(text, str) else []
+    except (SyntaxError, ValueError):
+        return {}
+    for statement in statements:
+        try:
+            settings[statement.targets[0].id] = _literal(statement.value)  # type: ignore[attr-defined]
+        except (AttributeError, ValueError):
+            continue
+    return settings
+
+
+def adopt_stored_settings(config: Config, checkpoint: Mapping[str, Any]) -> dict[str, Any]:
+    """Read images as the checkpoint's training did. Returns its ``dataset_meta``: classes and more."""
+    if level := _stored_settings(checkpoint).get("image_white_level"):
+        config.image_white_level = config.get("image_white_level") or level
+    return dict(lookup(checkpoint, "meta.dataset_meta") or {})
+
+
+def _inference_parts(config: Any) -> dict[str, Any]:
+    pipeline = lookup(config, "test_dataloader.dataset.pipeline")
+    parts = {key: config.get(key) for key in ("default_scope", "model", "data_preprocessor") if config.get(key)}
+    return parts | {"test_dataloader": {"dataset": {"pipeline": pipeline}}}
+
+
+def _names_in(parts: Any) -> set[str]:
+    return {str(part[key]) for part in dicts_in(parts) for key in ("type", "_scope_", "default_scope") if key in part}
+
+
+@functools.cache
+def _trusted_names() -> set[str]:
+    """What the shipped recipes build. Between them, their base files name it all."""
+    bases = (load_config(path) for path in sorted((CONFIGS / "_base_").glob("*.py")))
+    return {"BN", "GN"}.union(*(_names_in(_inference_parts(base)) for base in bases))
+
+
+def stored_config(checkpoint: Mapping[str, Any], source: str) -> Config:
+    """The part of a checkpoint's config that inference needs."""
+    parts = _inference_parts(_stored_settings(checkpoint))
+    if "model" not in parts:
+        raise InputError(f"{source}: it holds no config. Name one with --config (in Python, the first argument).")
+    for part in dicts_in(parts["model"]):
+        for key in ("init_cfg", "pretrained"):
+            part.pop(key, None)
+    # A registry imports and calls any dotted name, and mmcv evaluates the type of an NMS.
+    if unknown := sorted(_names_in(parts) - _trusted_names()):
+        raise InputError(
+            f"{source}: its config builds {some(unknown)}, which no shipped config does and which could run code. "
+            "If you trust it, name the config with --config."
+        )
+    return Config(parts, cfg_text=" ")

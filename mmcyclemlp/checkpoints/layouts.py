@@ -1,0 +1,77 @@
+"""Translate the layouts that weights come in to ours: ``backbone.*`` beside the other parts' keys."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..errors import InputError, some
+
+# In the order in which the authors' evaluation scripts look: T2T-ViT scores its EMA, CycleMLP does not.
+_WRAPPERS = ("state_dict_ema", "state_dict", "model", "net")
+_Renames = Sequence[tuple[str, str | Callable[[re.Match[str]], str]]]
+
+_CYCLEMLP: _Renames = (
+    (r"^patch_embed\.", "stem."),
+    (r"^network\.([0246])\.", lambda m: f"stages.{int(m[1]) // 2}.blocks."),
+    (r"^network\.([135])\.", lambda m: f"stages.{(int(m[1]) + 1) // 2}.downsample."),
+    (r"^norm([0246])\.", lambda m: f"out_norms.{int(m[1]) // 2}."),
+    (r"^norm\.", "out_norms.3."),
+    (r"\.attn\.sfc_h\.", ".mixer.branches.0."),  # Despite its name, it shifts along the width.
+    (r"\.attn\.sfc_w\.", ".mixer.branches.1."),
+    (r"\.attn\.mlp_c\.", ".mixer.branches.2."),
+    (r"\.attn\.reweight\.", ".mixer.gate."),
+    (r"\.attn\.", ".mixer."),
+    (r"\.offset$", ".offsets"),
+)
+
+
+def _renamed(state: dict[str, Tensor], renames: _Renames) -> dict[str, Tensor]:
+    for pattern, replacement in renames:
+        state = {re.sub(pattern, replacement, key): value for key, value in state.items()}
+    return state
+
+
+def _from_released_cyclemlp(state: dict[str, Tensor], source: str) -> dict[str, Tensor]:
+    state = _renamed(state, _CYCLEMLP)
+    for key, value in state.items():
+        if key.endswith(".offsets"):
+            if value.numel() % 2 or not torch.equal(value, value.round()):
+                raise InputError(f"{source}: {key} does not hold pairs of whole-pixel offsets")
+            state[key] = value.reshape(-1, 2).long()
+        elif ".branches." in key and value.shape[2:] == (1, 1):
+            state[key] = value.flatten(1)
+    return state
+
+
+def unwrap(checkpoint: Mapping[str, Any], source: str) -> tuple[dict[str, Tensor], str]:
+    """The tensors that the file's makers would evaluate, and where in the file they were."""
+    wrapper = next((name for name in _WRAPPERS if isinstance(checkpoint.get(name), Mapping)), None)
+    entries = checkpoint if wrapper is None else checkpoint[wrapper]
+    state = {
+        str(key).replace("_orig_mod.", "").removeprefix("module."): value
+        for key, value in entries.items()
+        if isinstance(value, Tensor)
+    }
+    if not state:
+        raise InputError(f"{source}: found no weights at the top or under {some(_WRAPPERS)}; it has {some(checkpoint)}")
+    return state, source if wrapper is None else f"{source} [{wrapper}]"
+
+
+def model_state(checkpoint: Mapping[str, Any], source: str, prefix: str | None = None) -> dict[str, Tensor]:
+    """The weights of any known file in our layout. ``prefix`` says where the backbone is, if not found."""
+    state, _ = unwrap(checkpoint, source)
+    if prefix is not None:
+        prefix = prefix.rstrip(".") + "."
+    if prefix in (None, "backbone."):
+        if not any(key.startswith("backbone.") for key in state):  # A bare backbone, or the authors' classifier.
+            state = _renamed(state, ((r"^(?!head\.)", "backbone."), (r"^head\.", "head.fc.")))
+        prefix = "backbone."
+    assert prefix is not None
+    backbone = {key.removeprefix(prefix): value for key, value in state.items() if key.startswith(prefix)}
+    if any(key.startswith("network.") for key in backbone):
+        backbone = _from_released_cyclemlp(backbone, source)
+    others = {key: value for key, value in state.items() if not key.startswith((prefix, "backbone."))}
+    return {f"backbone.{key}": value for key, value in backbone.items()} | others

@@ -1,0 +1,119 @@
+"""Flags and printing that several commands share."""
+
+import argparse
+import os
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from ..errors import InputError
+
+if TYPE_CHECKING:
+    from ..apis import DataOptions, Processes
+
+
+def add_config(parser: argparse.ArgumentParser, flag: str = "config") -> None:
+    parser.add_argument(flag, help="a config's path, or a shipped one's name such as retinanet_cyclemlp_b2")
+    add_cfg_options(parser)
+
+
+def add_cfg_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--cfg-options",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="KEY=VALUE",
+        help="override settings, such as train_cfg.max_epochs=3",
+    )
+
+
+def cfg_options(args: argparse.Namespace) -> dict[str, Any]:
+    from mmengine import DictAction
+
+    if malformed := [option for option in args.cfg_options if "=" not in option]:
+        raise InputError(f"--cfg-options takes KEY=VALUE, got {malformed[0]!r}")
+    parsed = argparse.Namespace()
+    DictAction([], "options")(argparse.ArgumentParser(), parsed, args.cfg_options)
+    return parsed.options
+
+
+def add_data(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group(
+        "data", "The layout and the classes are found from --data-root; the rest settle doubts."
+    )
+    group.add_argument("--data-root", metavar="DIR", help="the data set's folder")
+    for split in ("train", "val"):
+        group.add_argument(
+            f"--{split}-ann", metavar="PATH", help=f"the {split} split's COCO JSON file or folder of masks"
+        )
+        group.add_argument(f"--{split}-dir", metavar="DIR", help=f"the {split} split's images")
+    group.add_argument(
+        "--classes", nargs="+", metavar="NAME", help="the class names in order, or a file with one a line"
+    )
+    group.add_argument(
+        "--ignore-index", nargs="+", metavar="VALUE", help="mask values that are no class (default: 255), or none"
+    )
+
+
+def data_options(args: argparse.Namespace) -> "DataOptions":
+    from ..apis import DataOptions
+
+    return DataOptions(**{name: getattr(args, name) for name in DataOptions.__dataclass_fields__})
+
+
+def add_run(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--work-dir", metavar="DIR", help="for logs, checkpoints and metrics (default: work_dirs/CONFIG)"
+    )
+    parser.add_argument(
+        "--amp", action="store_true", help="mixed precision: float16 on GPUs, bfloat16 on CPUs that have it"
+    )
+    parser.add_argument("--show-dir", metavar="DIR", help="save a picture of each prediction here")
+    parser.add_argument(
+        "--nproc",
+        type=int,
+        metavar="N",
+        help="start N processes under torchrun; reads NNODES, NODE_RANK, MASTER_ADDR and PORT",
+    )
+    # Launchers pass these, but the environment says the same.
+    parser.add_argument("--launcher", choices=["none", "pytorch"], help=argparse.SUPPRESS)
+    parser.add_argument("--local-rank", "--local_rank", help=argparse.SUPPRESS)
+    add_data(parser)
+
+
+def run_options(args: argparse.Namespace) -> dict[str, Any]:
+    shared = {name: getattr(args, name) for name in ("work_dir", "amp", "show_dir")}
+    return shared | {"data": data_options(args), "cfg_options": cfg_options(args), "processes": _processes(args.nproc)}
+
+
+def _processes(count: int | None) -> "Processes | None":
+    from ..apis import Processes
+
+    if count is None:
+        return None
+    try:
+        nodes, rank, port = (int(os.environ.get(name) or 0) for name in ("NNODES", "NODE_RANK", "PORT"))
+    except ValueError as error:
+        raise InputError(f"NNODES, NODE_RANK and PORT must be whole numbers ({error})") from error
+    return Processes(count, nodes or 1, rank, os.environ.get("MASTER_ADDR") or "127.0.0.1", port or None)
+
+
+def image_size(text: str) -> tuple[int, int]:
+    """``512`` or ``800x1344``, as (height, width)."""
+    sides = [int(side) for side in text.split("x")]
+    if len(sides) > 2 or min(sides) < 4:
+        raise ValueError(text)
+    return sides[0], sides[-1]
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print a Markdown table, which also reads well in a terminal."""
+    cells = [[" ".join(str(cell).split()).replace("|", r"\|") for cell in row] for row in (header, *rows)]
+    widths = [max(len(row[i]) for row in cells) for i in range(len(header))]
+    for row in (cells[0], ["-" * width for width in widths], *cells[1:]):
+        print("| " + " | ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)) + " |")
+
+
+def print_metrics(metrics: dict[str, float]) -> None:
+    if metrics and os.environ.get("RANK", "0") == "0":
+        print_table(["metric", "value"], [(name, f"{value:.4g}") for name, value in metrics.items()])

@@ -1,0 +1,21 @@
+"""Evaluate a checkpoint."""
+
+import argparse
+
+from . import arguments
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    arguments.add_config(parser)
+    parser.add_argument("checkpoint", help="a path or a URL")
+    parser.add_argument("--tta", action="store_true", help="average over scales and flips")
+    parser.add_argument("--out", metavar="DIR", help="save the predictions here, as `predict` does")
+    arguments.add_run(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from ..apis import test
+
+    arguments.print_metrics(
+        test(args.config, args.checkpoint, tta=args.tta, out=args.out, **arguments.run_options(args))
+    )

@@ -1,0 +1,33 @@
+"""Train a config, on its own data set or yours."""
+
+import argparse
+
+from . import arguments
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    arguments.add_config(parser)
+    parser.add_argument("--pretrained", metavar="FILE|URL|none", help="the backbone's starting weights")
+    parser.add_argument(
+        "--resume",
+        nargs="?",
+        const=True,
+        default=False,
+        metavar="FILE",
+        help="continue from the work directory's last checkpoint, or from FILE",
+    )
+    parser.add_argument("--overwrite", action="store_true", help="start anew in a work directory that has checkpoints")
+    parser.add_argument(
+        "--auto-scale-lr",
+        action="store_true",
+        help="scale the learning rate to the batch, instead of accumulating gradients",
+    )
+    arguments.add_run(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from ..apis import train
+
+    own = {name: getattr(args, name) for name in ("pretrained", "overwrite", "auto_scale_lr")}
+    resume = True if args.resume == "auto" else args.resume  # OpenMMLab's spelling
+    arguments.print_metrics(train(args.config, resume=resume, **own, **arguments.run_options(args)))

@@ -1,0 +1,1 @@
+"""The few repairs to mmcv and mmengine. Each module gives its reason."""

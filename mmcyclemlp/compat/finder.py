@@ -1,0 +1,24 @@
+"""Provide ``mmcv._ext`` when mmcv was installed without its compiled ops.
+
+mmdet cannot even be imported without that module, and mmcv does not compile against recent torch.
+The finder comes last, so a real ``_ext`` wins, and one that fails to load raises its own error.
+``mmcyclemlp.pth`` adds the same finder at start-up, for scripts that import mmdet before us.
+"""
+
+import importlib.util
+import sys
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+
+PROVIDER = Path(__file__).with_name("mmcv_ops.py")
+
+
+class OpsFinder:
+    @staticmethod
+    def find_spec(name: str, *_: object) -> ModuleSpec | None:
+        return importlib.util.spec_from_file_location(name, PROVIDER) if name == "mmcv._ext" else None
+
+
+def install_ops_finder() -> None:
+    if OpsFinder not in sys.meta_path:
+        sys.meta_path.append(OpsFinder)  # type: ignore[arg-type]

@@ -1,0 +1,1 @@
+"""Finding, checking, drawing and generating data sets."""

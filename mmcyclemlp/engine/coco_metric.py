@@ -1,0 +1,80 @@
+"""COCO metrics on a compiled evaluator."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import hotcoco
+import numpy as np
+from mmdet.evaluation import CocoMetric as StockCocoMetric
+from mmengine.logging import print_log
+
+_ITEMS = ("mAP", "mAP_50", "mAP_75", "mAP_s", "mAP_m", "mAP_l")
+
+
+def _summary(precision: np.ndarray) -> list[float]:
+    """``_ITEMS`` from (IoU, recall, class, area, detections) precisions, at mmdet's detection limits."""
+    parts = [precision[..., 0, 0], precision[0, ..., 0, -1], precision[5, ..., 0, -1]]
+    parts += [precision[..., area, -1] for area in (1, 2, 3)]
+    return [float(part[part > -1].mean()) if (part > -1).any() else -1.0 for part in parts]
+
+
+class CocoMetric(StockCocoMetric):
+    """mmdet's numbers from hotcoco. No detections score 0, where mmdet would log the previous score again.
+
+    Options that change what is reported, such as ``classwise``, run on mmdet's own evaluator.
+    """
+
+    def __init__(self, ann_file: str | None = None, **kwargs: Any) -> None:
+        plain = kwargs.keys() - {"metric", "outfile_prefix", "prefix", "collect_device"}
+        fast = ann_file is not None and not any(kwargs[name] for name in plain)
+        fast = fast and set(np.atleast_1d(kwargs.get("metric", "bbox"))) <= {"bbox", "segm"}
+        super().__init__(None if fast else ann_file, **kwargs)
+        self._truth = hotcoco.COCO(str(ann_file)) if fast else None
+        if fast:
+            self._coco_api = self._truth  # mmdet then expects no ground truth in the samples.
+
+    def process(self, data_batch: Any, data_samples: Sequence[dict[str, Any]]) -> None:
+        for found in (sample["pred_instances"] for sample in data_samples):  # NumPy has no bfloat16.
+            found.update(bboxes=found["bboxes"].float(), scores=found["scores"].float())
+        super().process(data_batch, data_samples)
+
+    def compute_metrics(self, results: list) -> dict[str, float]:
+        predictions = [prediction for _, prediction in results]
+        if not self.format_only and not any(len(prediction["labels"]) for prediction in predictions):
+            print_log("The model detected nothing in any image", "current")
+            return {f"{metric}_{item}": 0.0 for metric in self.metrics for item in self.metric_items or _ITEMS}
+        if self._truth is None:
+            return super().compute_metrics(results)
+        classes = set(self.dataset_meta["classes"])
+        # In the file's order, which is how mmdet's data set numbers the labels.
+        self.cat_ids = [category["id"] for category in self._categories() if category["name"] in classes]
+        if self.outfile_prefix:
+            self.results2json(predictions, self.outfile_prefix)
+        scores = {}
+        for metric in self.metrics:
+            evaluation = hotcoco.COCOeval(self._truth, self._truth.load_res(self._records(predictions, metric)), metric)
+            evaluation.params.cat_ids = self.cat_ids
+            evaluation.params.img_ids = [prediction["img_id"] for prediction in predictions]
+            evaluation.params.max_dets = self.proposal_nums
+            evaluation.evaluate()
+            evaluation.accumulate()
+            values = _summary(np.asarray(evaluation.eval["precision"]))
+            scores |= {f"{metric}_{item}": round(value, 3) for item, value in zip(_ITEMS, values, strict=True)}
+        return scores
+
+    def _categories(self) -> list[dict[str, Any]]:
+        return list(self._coco_api.dataset["categories"])
+
+    def _records(self, predictions: list[dict[str, Any]], metric: str) -> list[dict[str, Any]]:
+        records = []
+        for found in predictions:
+            if metric == "bbox":
+                shapes = [{"bbox": self.xyxy2xywh(box)} for box in found["bboxes"]]
+            else:
+                shapes = [{"segmentation": mask} for mask in found["masks"]]
+            scores = found.get("mask_scores", found["scores"]) if metric == "segm" else found["scores"]
+            records += [
+                {"image_id": found["img_id"], "category_id": self.cat_ids[label], "score": score, **shape}
+                for label, score, shape in zip(found["labels"].tolist(), scores.tolist(), shapes, strict=True)
+            ]
+        return records

@@ -1,0 +1,56 @@
+"""Streamlined subclasses of mmdet's parts. See ``heads.streamline``."""
+
+from typing import Any
+
+import numpy as np
+from mmdet.models import FCNMaskHead
+from mmdet.models.roi_heads.mask_heads.fcn_mask_head import _do_paste_mask
+from pycocotools.mask import frPyObjects
+from torch import Tensor
+
+
+def _run_lengths(patch: np.ndarray, top: int, left: int, height: int, width: int) -> dict[str, Any]:
+    """COCO's run-length code of an image that is empty but for ``patch``."""
+    columns, rows = np.nonzero(np.diff(patch.T, prepend=False, append=False))
+    edges = (columns + left) * height + rows + top
+    # A run that leaves the bottom of one column and enters the top of the next is one run.
+    edges, repeats = np.unique(edges, return_counts=True)
+    edges = edges[(repeats == 1) & (edges < height * width)]
+    counts = np.diff(edges, prepend=0, append=height * width).tolist()
+    return frPyObjects({"size": [height, width], "counts": counts}, height, width)
+
+
+class RunLengthMaskHead(FCNMaskHead):
+    """Codes each mask from its box alone. The stock head first makes an image-sized array for each."""
+
+    def _predict_by_feat_single(
+        self,
+        mask_preds: Tensor,
+        bboxes: Tensor,
+        labels: Tensor,
+        img_meta: dict[str, Any],
+        rcnn_test_cfg: Any,
+        rescale: bool = False,
+        activate_map: bool = False,
+    ) -> Any:
+        threshold = rcnn_test_cfg.mask_thr_binary
+        if not rescale or activate_map or threshold <= 0:
+            return super()._predict_by_feat_single(
+                mask_preds, bboxes, labels, img_meta, rcnn_test_cfg, rescale, activate_map
+            )
+        height, width = img_meta["ori_shape"][:2]
+        bboxes /= bboxes.new_tensor(img_meta["scale_factor"]).repeat(2)  # In place: the stock head does so too.
+        logits = mask_preds[:, 0] if self.class_agnostic else mask_preds[range(len(labels)), labels]
+        coded = []
+        for mask, box in zip(logits.float().sigmoid().cpu(), bboxes.float().cpu(), strict=True):
+            if box[0] >= width + 1 or box[1] >= height + 1:  # Wholly in the padding.
+                coded.append(_run_lengths(np.zeros((0, 0), bool), 0, 0, height, width))
+                continue
+            patch, (rows, columns) = _do_paste_mask(mask[None, None], box[None], height, width, skip_empty=True)
+            coded.append(
+                _run_lengths((patch[0] >= threshold).numpy(), int(rows.start), int(columns.start), height, width)
+            )
+        return coded
+
+
+SUBCLASSES: dict[type, type] = {FCNMaskHead: RunLengthMaskHead}

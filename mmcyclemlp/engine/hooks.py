@@ -1,0 +1,101 @@
+"""Hooks that keep weights whole: on loading under any runner, and on saving under ours."""
+
+from pathlib import Path
+from typing import Any
+
+from mmengine.dist import is_main_process
+from mmengine.hooks import CheckpointHook, Hook
+from mmengine.runner import BaseLoop
+from torch import nn
+
+from ..checkpoints import fit_weights, latest_checkpoint, mark_latest, read_checkpoint
+
+
+def bare_model(model: nn.Module) -> Any:
+    """The model inside its DDP and test-time augmentation wrappers."""
+    while hasattr(model, "module"):
+        model = model.module  # type: ignore[assignment]
+    return model
+
+
+class StrictLoadHook(Hook):
+    """Makes ``load_from`` and a test checkpoint load completely or not at all, also in stock scripts."""
+
+    priority = "HIGHEST"
+
+    def before_run(self, runner: Any) -> None:
+        # The stock runner unpickles without limits when it has to. Stop here if the file would need that.
+        if runner._load_from and not hasattr(runner, "checkpoint_source"):
+            read_checkpoint(runner._load_from)
+
+    def after_load_checkpoint(self, runner: Any, checkpoint: dict[str, Any]) -> None:
+        source = getattr(runner, "checkpoint_source", runner._load_from) or "the checkpoint"
+        fine_tuning = isinstance(runner._train_loop, BaseLoop) and not runner._resume
+        checkpoint["state_dict"] = fit_weights(bare_model(runner.model), checkpoint, source, complete=not fine_tuning)
+        if fine_tuning:  # `state_dict` holds the averaged weights already.
+            checkpoint.pop("ema_state_dict", None)
+        if isinstance(checkpoint.get("meta"), dict):  # mmengine would execute this text on resuming.
+            checkpoint["meta"].pop("config", None)
+
+
+class SafeCheckpointHook(CheckpointHook):
+    """Saves, then moves the pointer, then prunes. mmengine prunes first, so a crash can leave nothing."""
+
+    saved_iter: int | None = None
+
+    def _save_checkpoint_with_step(self, runner: Any, step: int, meta: dict[str, Any]) -> None:
+        expired = []
+        if self.max_keep_ckpts > 0:
+            steps = [*(kept for kept in self.keep_ckpt_ids if kept != step), step]
+            expired = [self.filename_tmpl.format(old) for old in steps[: -self.max_keep_ckpts]]
+            self.keep_ckpt_ids.clear()
+            self.keep_ckpt_ids.extend(steps)
+            runner.message_hub.update_info("keep_ckpt_ids", list(self.keep_ckpt_ids))
+        self.save(runner, self.filename_tmpl.format(step), meta)
+        for name in expired if is_main_process() else []:
+            Path(self.out_dir, name).unlink(missing_ok=True)
+
+    def save(self, runner: Any, name: str, meta: dict[str, Any]) -> None:
+        """Save a checkpoint that ``--resume`` will continue from."""
+        previous = latest_checkpoint(runner.work_dir)
+        self.last_ckpt = str(Path(self.out_dir, name))
+        runner.message_hub.update_info("last_ckpt", self.last_ckpt)
+        runner.save_checkpoint(
+            self.out_dir,
+            name,
+            save_optimizer=self.save_optimizer,
+            save_param_scheduler=self.save_param_scheduler,
+            meta=dict(meta),
+            by_epoch=self.by_epoch,
+            **self.args,
+        )
+        self.saved_iter = meta["iter"]
+        if is_main_process():
+            mark_latest(runner.work_dir, self.last_ckpt)
+            if previous and previous != self.last_ckpt and Path(previous).name.startswith("interrupted_"):
+                Path(previous).unlink(missing_ok=True)
+
+    def _best_paths(self) -> set[str]:
+        return {getattr(self, "best_ckpt_path", None), *getattr(self, "best_ckpt_path_dict", {}).values()} - {None}  # type: ignore[return-value]
+
+    def _save_best_checkpoint(self, runner: Any, metrics: dict[str, Any]) -> None:
+        before, backend = self._best_paths(), self.file_backend  # type: ignore[has-type]
+        self.file_backend = _WithoutRemoval(backend)
+        try:
+            super()._save_best_checkpoint(runner, metrics)
+        finally:
+            self.file_backend = backend
+        for path in before - self._best_paths() if is_main_process() else []:
+            Path(path).unlink(missing_ok=True)
+
+
+class _WithoutRemoval:
+    """A file back end in which nothing seems to exist, so that mmengine leaves the old best file alone."""
+
+    def __init__(self, backend: Any) -> None:
+        self.join_path = backend.join_path
+
+    def isfile(self, path: str) -> bool:
+        return False
+
+    isdir = isfile

@@ -1,0 +1,202 @@
+"""mmengine's Runner, on CPUs too, with safe loading, saving and resuming."""
+
+import copy
+import functools
+import logging
+import os
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import mmengine.runner
+import torch
+from mmengine.device import get_device
+from mmengine.dist import is_distributed, master_only
+from mmengine.hooks import Hook
+from mmengine.model import MMDistributedDataParallel, revert_sync_batchnorm
+from torch import nn
+from torch.utils.data import DataLoader
+
+from ..checkpoints import FORMAT_KEY, FORMAT_VERSION, latest_checkpoint, read_checkpoint, replacing
+from ..compat.config import dicts_in
+from ..data.transforms import with_our_loader
+from ..errors import InputError
+from ..ops import default_backend
+from .batches import start_worker
+from .heads import streamline
+from .hooks import SafeCheckpointHook, StrictLoadHook, bare_model
+from .loops import EpochLoop, IterLoop
+
+_LOOPS = {"EpochBasedTrainLoop": EpochLoop, True: EpochLoop, "IterBasedTrainLoop": IterLoop, False: IterLoop}
+# These run to thousands of lines. They stay in the log file.
+_NOT_FOR_THE_SCREEN = (
+    "Config:\n",
+    "Hooks will be executed",
+    "paramwise_options",
+    "\n" + "-" * 60,
+    "Distributed training is not used",
+    '"FileClient"',
+    '"HardDiskBackend"',
+)
+
+
+def _is_for_the_screen(record: logging.LogRecord) -> bool:
+    return not str(record.msg).startswith(_NOT_FOR_THE_SCREEN)
+
+
+class _LastMetrics(Hook):
+    def after_val_epoch(self, runner: Any, metrics: dict[str, Any] | None = None) -> None:
+        runner.last_metrics = metrics
+
+
+class Runner(mmengine.runner.Runner):
+    """Takes stock configs, and swaps in our loops, checkpoint hook and image loader as it builds them."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self.checkpoint_source: str | None = None
+        self.resumed_meta: dict[str, Any] = {}
+        self.last_metrics: dict[str, Any] | None = None
+        super().__init__(*args, **kwargs)
+        self.register_hook(_LastMetrics())
+        self.logger.info("Cycle FC runs on the {} back end: {}".format(*default_backend(get_device())))
+
+    def setup_env(self, env_cfg: dict[str, Any]) -> None:
+        # mmengine would select a CUDA device even for gloo.
+        if self.distributed and not is_distributed() and get_device() == "cpu":
+            seconds = env_cfg.get("dist_cfg", {}).get("timeout")
+            torch.distributed.init_process_group("gloo", timeout=seconds and timedelta(seconds=seconds))
+        super().setup_env(env_cfg)
+
+    def build_logger(self, *args: Any, **kwargs: Any) -> Any:
+        logger = super().build_logger(*args, **kwargs)
+        logger.handlers[0].addFilter(_is_for_the_screen)
+        return logger
+
+    def build_model(self, model: Any) -> nn.Module:
+        # Stock visualisers and other metrics expect masks as arrays.
+        metrics = dicts_in([self.cfg.get("val_evaluator"), self.cfg.get("test_evaluator")])
+        draws = any(hook.get("draw") for hook in dicts_in(self.cfg.get("default_hooks")))
+        coded_masks = not draws and all(str(metric.get("type")).endswith("CocoMetric") for metric in metrics)
+        return streamline(super().build_model(model), coded_masks)
+
+    def wrap_model(self, model_wrapper_cfg: dict | None, model: nn.Module) -> nn.Module:
+        if not self.distributed or get_device() != "cpu" or model_wrapper_cfg is not None:
+            return super().wrap_model(model_wrapper_cfg, model)
+        if any(isinstance(module, nn.SyncBatchNorm) for module in model.modules()):
+            self.logger.info("SyncBN needs GPUs, so it becomes BatchNorm with statistics for each process")
+            model = revert_sync_batchnorm(model)
+        unused = self.cfg.get("find_unused_parameters", False)
+        return MMDistributedDataParallel(module=model, broadcast_buffers=False, find_unused_parameters=unused)
+
+    def build_dataloader(self, dataloader: Any, *args: Any, **kwargs: Any) -> DataLoader:  # type: ignore[override]
+        if not isinstance(dataloader, dict):
+            return dataloader
+        config = with_our_loader(dataloader, self.cfg.get("image_white_level"))
+        if dataloader is self._train_dataloader:
+            config["batch_size"] = config.get("batch_size", 1) * self.cfg.get("micro_batches", 1)
+        if get_device() == "cpu":  # More workers than cores only take time from the model.
+            share = (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+            config |= {"num_workers": min(config.get("num_workers", 0), max(1, share // 2)), "pin_memory": False}
+        if not config.get("num_workers"):
+            config["persistent_workers"] = False
+        loader = super().build_dataloader(config, *args, **kwargs)
+        loader.worker_init_fn = functools.partial(start_worker, loader.worker_init_fn)
+        return loader
+
+    def build_train_loop(self, loop: Any) -> Any:
+        kind = _LOOPS.get(loop.get("type", loop.get("by_epoch"))) if isinstance(loop, dict) else None
+        if kind is None:
+            return super().build_train_loop(loop)
+        settings = {key: value for key, value in loop.items() if key not in ("type", "by_epoch", "_scope_")}
+        return kind(runner=self, dataloader=self._train_dataloader, **settings)
+
+    def build_optim_wrapper(self, optim_wrapper: Any) -> Any:
+        if isinstance(optim_wrapper, dict) and self.cfg.get("micro_batches", 1) > 1:
+            optim_wrapper = {**optim_wrapper, "accumulative_counts": self.cfg.micro_batches}
+        return super().build_optim_wrapper(optim_wrapper)
+
+    def scale_lr(self, optim_wrapper: Any, auto_scale_lr: dict | None = None) -> None:
+        if auto_scale_lr and auto_scale_lr.get("enable"):  # mmengine forgets that accumulation enlarges the batch.
+            counts = getattr(optim_wrapper, "_accumulative_counts", 1)
+            super().scale_lr(
+                optim_wrapper, {**auto_scale_lr, "base_batch_size": auto_scale_lr["base_batch_size"] / counts}
+            )
+
+    def register_default_hooks(self, hooks: dict | None = None) -> None:
+        hooks = {
+            "checkpoint": {"type": "CheckpointHook", "interval": 1},
+            **(hooks or {}),
+            "strict_load": StrictLoadHook(),
+        }
+        saver = hooks["checkpoint"]
+        if isinstance(saver, dict) and saver["type"] == "CheckpointHook" and "://" not in (saver.get("out_dir") or ""):
+            hooks["checkpoint"] = {**saver, "type": SafeCheckpointHook}
+        super().register_default_hooks(hooks)
+
+    def _resume_source(self) -> str | None:
+        return (self.cfg.get("resume_from") or latest_checkpoint(self.work_dir)) if self._resume else None
+
+    def _init_model_weights(self) -> None:
+        if self._load_from or self._resume_source():  # The backbone comes whole from there: download nothing.
+            bare_model(self.model).backbone.init_cfg = None
+        super()._init_model_weights()
+
+    def load_or_resume(self) -> None:
+        if self._has_loaded:
+            return
+        if source := self._resume_source():
+            self.resume(source)
+            return
+        if self._resume:
+            self.logger.info(f"{self.work_dir} has no checkpoint to resume from, so this run starts anew")
+            self._resume = False
+        super().load_or_resume()
+
+    def load_checkpoint(self, filename: str, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        checkpoint = read_checkpoint(filename)
+        self.checkpoint_source = filename
+        if self._resume:
+            if not {"meta", "message_hub", "optimizer"} <= checkpoint.keys():
+                raise InputError(
+                    f"{filename}: it holds weights but no training state. Start from it with --pretrained."
+                )
+            self.resumed_meta = dict(checkpoint["meta"])
+            # A loss scale is of no use to a run that has moved from a GPU to a CPU.
+            if not hasattr(self.optim_wrapper, "loss_scaler"):
+                checkpoint["optimizer"].pop("loss_scaler", None)
+        self.call_hook("after_load_checkpoint", checkpoint=checkpoint)
+        bare_model(self.model).load_state_dict(checkpoint["state_dict"])
+        self._has_loaded = True
+        return checkpoint
+
+    @master_only
+    def save_checkpoint(self, out_dir: str, filename: str, *args: Any, **kwargs: Any) -> None:
+        if not all(parameter.isfinite().all() for parameter in self.model.parameters()):
+            raise InputError(
+                f"The weights are no longer finite, so {filename} was not saved and training has stopped. "
+                f"Last good checkpoint: {latest_checkpoint(self.work_dir)}"
+            )
+        kwargs["meta"] = {**(kwargs.get("meta") or {}), FORMAT_KEY: FORMAT_VERSION}
+        if "://" in out_dir:
+            super().save_checkpoint(out_dir, filename, *args, **kwargs)
+            return
+        with replacing(Path(out_dir, filename)) as partial:
+            super().save_checkpoint(out_dir, partial.name, *args, **kwargs)
+
+    @master_only
+    def dump_config(self) -> None:
+        """Save a config that repeats this run. A test's goes with its log, to leave the training run's alone."""
+        config = copy.deepcopy(self.cfg)
+        config.merge_from_dict({"randomness.seed": self.seed, "resume": False, "launcher": "none"})
+        config.pop("resume_from", None)
+        folder = self.log_dir if self._train_loop is None else self.work_dir
+        path = Path(folder, Path(self.cfg.filename or "config").with_suffix(".py").name)
+        if path.exists() and path.samefile(self.cfg.filename or self.log_dir):  # Never write over the user's own file.
+            path = Path(self.log_dir, path.name)
+        with replacing(path) as partial:
+            partial.write_text(config.pretty_text, encoding="utf-8")
+
+    def _maybe_compile(self, target: str) -> None:
+        """Compile the backbone alone: the heads' data-dependent code breaks a whole-step graph."""
+        if options := self.cfg.get("compile"):
+            bare_model(self.model).backbone.compile(**(options if isinstance(options, dict) else {}))

@@ -1,0 +1,83 @@
+"""What our backbones share: strict pretrained weights, freezing and activation checkpointing."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self
+
+import torch
+from mmengine.model import BaseModule, initialize
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from ..checkpoints import load_backbone, split_init_cfg
+from ..errors import InputError
+from ..ops import backend, backend_for
+
+
+def choose_arch(arch: str | Mapping[str, Any], table: Mapping[str, Any], row_type: type) -> Any:
+    """The row of ``table`` that ``arch`` names, or a new row with the fields that it gives."""
+    if isinstance(arch, Mapping):
+        return row_type(**arch)
+    if str(arch).lower() not in table:
+        raise InputError(f"Unknown arch {arch!r}: choose from {', '.join(table)}, or give a dict")
+    return table[str(arch).lower()]
+
+
+def choose_outputs(out_indices: int | Sequence[int], count: int) -> tuple[int, ...]:
+    """``out_indices`` with negative ones resolved."""
+    indices = (out_indices,) if isinstance(out_indices, int) else tuple(out_indices)
+    if not indices or not all(-count <= index < count for index in indices):
+        raise InputError(f"out_indices must hold values from 0 to {count - 1}, got {out_indices}")
+    return tuple(index % count for index in indices)
+
+
+def run_block(block: nn.Module, x: Tensor, with_cp: bool) -> Tensor:
+    """``block(x)``, recomputed in the backward pass if ``with_cp``."""
+    if not (with_cp and torch.is_grad_enabled()):
+        return block(x)
+    if torch.compiler.is_compiling():
+        return checkpoint(block, x, use_reentrant=False)
+    name = backend_for(x)
+
+    def run(x: Tensor) -> Tensor:
+        with backend(name):  # The backward pass may come after the caller's `with backend(...)` has ended.
+            return block(x)
+
+    return checkpoint(run, x, use_reentrant=False)
+
+
+class Backbone(BaseModule):
+    """A backbone whose ``init_cfg`` loads a file completely or not at all."""
+
+    def __init__(self, init_cfg: dict | list[dict] | None) -> None:
+        super().__init__(init_cfg)
+        self._frozen_names: list[str] = []
+
+    def _reset_linear_layers(self) -> None:
+        for module in self.modules():
+            if isinstance(module, nn.Linear):
+                # The authors truncate at +-2, which is 100 standard deviations: a plain normal.
+                nn.init.normal_(module.weight, std=0.02)
+                if module.bias is not None:
+                    nn.init.zeros_(module.bias)
+
+    def _freeze(self, names: Iterable[str]) -> None:
+        # In the constructor, because DDP notes which parameters need gradients when it wraps the model.
+        self._frozen_names = list(names)
+        for name in self._frozen_names:
+            self.get_submodule(name).requires_grad_(False).eval()
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for name in self._frozen_names:
+            self.get_submodule(name).eval()
+        return self
+
+    def init_weights(self) -> None:
+        """Apply ``init_cfg``. The constructor has already given every layer the paper's random start."""
+        if self.is_init:
+            return
+        others, files = split_init_cfg(self.init_cfg)
+        initialize(self, others)
+        for step in files:
+            load_backbone(self, step["checkpoint"], step.get("prefix"))
+        self.is_init = True

@@ -1,0 +1,43 @@
+"""Run stock layers through our fused ops, unless a user has replaced, wrapped or hooked them."""
+
+from torch import Tensor, nn
+from torch.nn.modules import module as all_modules
+
+from ...ops import functional
+
+
+def is_stock(module: nn.Module, kind: type) -> bool:
+    """Whether calling ``module`` would do just what a ``kind`` does with its weights, and nothing more."""
+    return (
+        type(module) is kind
+        and "forward" not in module.__dict__
+        and not (module._forward_hooks or module._forward_pre_hooks)
+        and not (module._backward_hooks or module._backward_pre_hooks)
+        and not (all_modules._global_forward_hooks or all_modules._global_forward_pre_hooks)
+        and not (all_modules._global_backward_hooks or all_modules._global_backward_pre_hooks)
+        # Quantisers swap in tensor subclasses.
+        and all(weight is None or type(weight) in (nn.Parameter, Tensor) for weight in module._parameters.values())
+    )
+
+
+def add(residual: Tensor | None, x: Tensor) -> Tensor:
+    """``x``, plus ``residual`` if there is one."""
+    return x if residual is None else residual + x
+
+
+def apply_linear(layer: nn.Linear, x: Tensor, residual: Tensor | None = None) -> Tensor:
+    """``residual + layer(x)``."""
+    if not is_stock(layer, nn.Linear):
+        return add(residual, layer(x))
+    bias = None if layer.bias is None else layer.bias[None]
+    return functional.shift_linear(x, None, layer.weight[None], bias, residual)
+
+
+def is_stock_norm(layer: nn.LayerNorm) -> bool:
+    """``is_stock`` for a LayerNorm over one axis, with a weight and a bias."""
+    return is_stock(layer, nn.LayerNorm) and layer.bias is not None and layer.bias.ndim == 1
+
+
+def apply_norm(layer: nn.LayerNorm, x: Tensor) -> Tensor:
+    """``layer(x)``."""
+    return functional.layer_norm(x, layer.weight, layer.bias, layer.eps) if is_stock_norm(layer) else layer(x)

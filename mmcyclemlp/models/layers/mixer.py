@@ -1,0 +1,78 @@
+"""CycleMLP's token mixer: parallel branches, gates and a projection."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ...ops import backend_for, functional
+from ...ops.backends import REFERENCE
+from .cycle_fc import CycleFC
+from .fusion import apply_linear, is_stock
+from .mlp import MLP
+
+# Folding costs about as much as a product over 2C pixels saves.
+_FOLD_PIXELS_PER_CHANNEL = 2
+
+
+class CycleMixer(nn.Module):
+    """Sums its branches on an (N, H, W, C) map, weighted per image and channel if ``gated``, and projects."""
+
+    def __init__(self, channels: int, branches: Sequence[nn.Module], gated: bool) -> None:
+        super().__init__()
+        self.branches = nn.ModuleList(branches)
+        self.channels_last = [type(branch) is nn.Linear for branch in branches]
+        self.gate = MLP(channels, max(1, channels // 4), len(branches) * channels) if gated else None
+        self.proj = nn.Linear(channels, channels)
+
+    def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
+        if self._should_fold(x):
+            return self._folded(x, residual)
+        outputs = [self._run_branch(i, x) for i in range(len(self.branches))]
+        if self.gate is None:
+            return apply_linear(self.proj, sum(outputs[1:], outputs[0]), residual)
+        gates = self._gates(torch.stack([output.mean((1, 2)) for output in outputs]).sum(0))
+        weights = gates.to(outputs[0].dtype)[:, :, None, None].unbind(1)
+        mixed = outputs[0] * weights[0]
+        for output, weight in zip(outputs[1:], weights[1:], strict=True):
+            mixed = mixed + output * weight
+        return apply_linear(self.proj, mixed, residual)
+
+    def _run_branch(self, index: int, x: Tensor) -> Tensor:
+        branch: Any = self.branches[index]
+        return (
+            apply_linear(branch, x) if self.channels_last[index] else branch(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+        )
+
+    def _gates(self, pooled: Tensor) -> Tensor:
+        """(N, B, C) weights that sum to 1 over the branches, from the (N, C) mean of the branches' sum."""
+        assert self.gate is not None
+        return self.gate(pooled).unflatten(1, (-1, len(self.branches))).mT.softmax(1)
+
+    def _should_fold(self, x: Tensor) -> bool:
+        if backend_for(x) == REFERENCE:
+            return False
+        batch, height, width, channels = x.shape
+        pixels_per_matrix = height * width * (batch if self.gate is None else min(batch, 1))
+        return (
+            pixels_per_matrix >= _FOLD_PIXELS_PER_CHANNEL * channels
+            and is_stock(self.proj, nn.Linear)
+            and all(is_stock(branch, CycleFC) or is_stock(branch, nn.Linear) for branch in self.branches)
+        )
+
+    def _folded(self, x: Tensor, residual: Tensor | None) -> Tensor:
+        """The same result from one product: once the gates are known, everything else is linear."""
+        branches: list[Any] = list(self.branches)
+        channels = x.shape[-1]
+        no_offsets, no_bias = x.new_zeros(channels, 2, dtype=torch.int64), self.proj.weight.new_zeros(channels)
+        offsets = torch.stack([getattr(branch, "offsets", no_offsets) for branch in branches])
+        weight = torch.stack([branch.weight for branch in branches], 1)[None]  # (1, out, B, in)
+        bias = torch.stack([no_bias if branch.bias is None else branch.bias for branch in branches])[None]
+        if self.gate is not None:
+            # The mean of a branch's output is the branch applied to the mean of its shifted input.
+            means = functional.shifted_means(x, offsets).flatten(1)
+            gates = self._gates(nn.functional.linear(means, weight[0].flatten(1), bias.sum((0, 1))))
+            weight, bias = weight * gates.mT[..., None], bias * gates
+        weight = torch.bmm(self.proj.weight.expand(len(weight), -1, -1), weight.flatten(2))
+        return functional.shift_linear(x, offsets, weight, self.proj(bias.sum(1)), residual)

@@ -1,0 +1,75 @@
+"""Which back end runs, and why."""
+
+import functools
+import importlib
+import logging
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import cast
+
+import torch
+from torch import Tensor
+
+from .kernels import Kernels
+
+REFERENCE = "reference"
+_KERNEL_MODULES = {"cpp": ".cpp.kernels"}
+_DEFAULTS = {"cpu": "cpp"}
+
+
+class _Choice(threading.local):
+    forced: str | None = None
+
+
+_choice = _Choice()
+
+
+@functools.cache
+def kernels(name: str) -> Kernels:
+    """The kernels of a back end, compiled if need be."""
+    return cast(Kernels, importlib.import_module(_KERNEL_MODULES[name], __package__))
+
+
+@functools.cache
+def default_backend(device_type: str) -> tuple[str, str]:
+    """The back end that tensors on this kind of device get, and the reason."""
+    if os.environ.get("MMCYCLEMLP_BACKEND") == REFERENCE:
+        return REFERENCE, "MMCYCLEMLP_BACKEND asks for it"
+    name = _DEFAULTS.get(device_type)
+    if name is None:
+        return REFERENCE, f"there are no kernels for {device_type}"
+    try:
+        kernels(name)
+    except (ImportError, OSError, RuntimeError) as error:
+        logging.getLogger("mmcyclemlp").warning("Running the slower plain PyTorch path on %s: %s", device_type, error)
+        return REFERENCE, str(error)
+    return name, f"the default on {device_type}"
+
+
+@torch.compiler.assume_constant_result
+def _default_name(device_type: str) -> str:
+    return default_backend(device_type)[0]
+
+
+def backend_for(x: Tensor) -> str:
+    """The name of the back end that an op on ``x`` would run on now."""
+    # Exported graphs must hold standard ops only, and torch.func cannot see into custom ones.
+    if torch.compiler.is_exporting() or torch.jit.is_tracing() or torch._C._are_functorch_transforms_active():
+        return REFERENCE
+    return _choice.forced or _default_name(x.device.type)
+
+
+@contextmanager
+def backend(name: str) -> Iterator[None]:
+    """Force a back end in this thread. One that cannot run raises instead of falling back."""
+    if name != REFERENCE:
+        if name not in _KERNEL_MODULES:
+            raise ValueError(f"Unknown back end {name!r}; choose from {[REFERENCE, *_KERNEL_MODULES]}")
+        kernels(name)
+    previous, _choice.forced = _choice.forced, name
+    try:
+        yield
+    finally:
+        _choice.forced = previous

@@ -1,0 +1,62 @@
+// LayerNorm over the rows of a matrix. ATen's own is several times slower on short rows.
+#pragma once
+
+#include "vectors.h"
+
+namespace mmcyclemlp {
+
+// The mean and the reciprocal standard deviation, in two passes so that a large mean costs no precision.
+template <typename T>
+INLINE inline std::pair<Vec<T>, Vec<T>> moments(const T* x, int64_t C, Wide<T> eps) {
+  const Wide<T> share = Wide<T>(1) / C;
+  const Vec<T> mean(share * row_sum<T>(C, [&](int64_t i, int64_t n) INLINE { return load(x + i, n); }));
+  const Wide<T> variance = share * row_sum<T>(C, [&](int64_t i, int64_t n) INLINE {
+    const auto centred = load(x + i, n) - mean;
+    return centred * centred;
+  });
+  return {mean, Vec<T>(1 / std::sqrt(variance + eps))};
+}
+
+inline void norm(const Tensor& x, const Tensor& weight, const Tensor& bias, double eps, const Tensor& out) {
+  const int64_t rows = x.size(0), C = x.size(1);
+  DISPATCH_FLOATS(x, "norm", [&] {
+    const auto* input = dense<const scalar_t>(x, rows * C);
+    const auto *gain = dense<const Wide<scalar_t>>(weight, C), *shift = dense<const Wide<scalar_t>>(bias, C);
+    auto* output = dense<scalar_t>(out, rows * C);
+    for_rows(rows, 1 + rows / 16, [=](int64_t row, int64_t) {
+      const auto stats = moments(input + row * C, C, eps);
+      for_vectors<scalar_t>(C, [&](int64_t i, int64_t n) INLINE {
+        const auto unit = (load(input + row * C + i, n) - stats.first) * stats.second;
+        store(output + row * C + i, at::vec::fmadd(unit, load(gain + i, n), load(shift + i, n)), n);
+      });
+    });
+  });
+}
+
+// Writes the input's gradient to `out`. Adds those of the weight and the bias to `sums`, (chunks, 2, C).
+inline void norm_backward(const Tensor& grad, const Tensor& x, const Tensor& weight, double eps, const Tensor& out,
+                          const Tensor& sums) {
+  const int64_t rows = x.size(0), C = x.size(1), chunks = sums.size(0);
+  DISPATCH_FLOATS(x, "norm_backward", [&] {
+    const auto *input = dense<const scalar_t>(x, rows * C), *upstream = dense<const scalar_t>(grad, rows * C);
+    const auto* gain = dense<const Wide<scalar_t>>(weight, C);
+    auto* output = dense<scalar_t>(out, rows * C);
+    auto* sum = dense<Wide<scalar_t>>(sums, chunks * 2 * C);
+    for_rows(rows, chunks, [=](int64_t row, int64_t chunk) {
+      const scalar_t *from = input + row * C, *g = upstream + row * C;
+      const auto stats = moments(from, C, eps);
+      const auto unit = [&](int64_t i, int64_t n) INLINE { return (load(from + i, n) - stats.first) * stats.second; };
+      const auto scaled = [&](int64_t i, int64_t n) INLINE { return load(g + i, n) * load(gain + i, n); };
+      const Vec<scalar_t> level(row_sum<scalar_t>(C, scaled) / C);
+      const Vec<scalar_t> slope(row_sum<scalar_t>(C, [&](int64_t i, int64_t n) INLINE { return scaled(i, n) * unit(i, n); }) / C);
+      for_vectors<scalar_t>(C, [&](int64_t i, int64_t n) INLINE {
+        const auto u = unit(i, n), g_i = load(g + i, n);
+        store(output + row * C + i, (scaled(i, n) - level - u * slope) * stats.second, n);
+        accumulate(sum + chunk * 2 * C + i, g_i * u, n);
+        accumulate(sum + (chunk * 2 + 1) * C + i, g_i, n);
+      });
+    });
+  });
+}
+
+}  // namespace mmcyclemlp

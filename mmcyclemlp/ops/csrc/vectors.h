@@ -1,0 +1,79 @@
+// Loads, stores and loops shared by the kernels. Half-precision values are widened to float.
+#pragma once
+
+#include <ATen/Dispatch.h>
+#include <ATen/OpMathType.h>
+#include <ATen/Parallel.h>
+#include <ATen/core/Tensor.h>
+#include <ATen/cpu/vec/functional.h>
+#include <ATen/cpu/vec/vec.h>
+
+#define DISPATCH_FLOATS(tensor, name, ...) \
+  AT_DISPATCH_FLOATING_TYPES_AND2(at::kBFloat16, at::kHalf, (tensor).scalar_type(), name, __VA_ARGS__)
+#define INLINE __attribute__((always_inline))
+
+namespace mmcyclemlp {
+
+using at::Tensor;
+template <typename T>
+using Wide = at::opmath_type<T>;
+template <typename T>
+using Vec = at::vec::Vectorized<Wide<T>>;
+
+template <typename T>
+INLINE inline Vec<T> load(const T* from, int64_t count) {
+  auto value = at::vec::Vectorized<T>::loadu(from, count);
+  if constexpr (std::is_same_v<T, Wide<T>>) return value;
+  else return at::vec::convert<float>(value);
+}
+
+template <typename T>
+INLINE inline void store(T* to, const Vec<T>& value, int64_t count) {
+  if constexpr (std::is_same_v<T, Wide<T>>) value.store(to, count);
+  else at::vec::convert<T>(value).store(to, count);
+}
+
+template <typename T>
+INLINE inline void accumulate(T* to, const Vec<T>& value, int64_t count) {
+  store(to, load(to, count) + value, count);
+}
+
+// Calls body(start, count) for each vector of a row. Inlining makes `count` a constant in the loop.
+template <typename T, typename Body>
+INLINE inline void for_vectors(int64_t size, const Body& body) {
+  constexpr int64_t lanes = Vec<T>::size();
+  int64_t i = 0;
+  for (; i + lanes <= size; i += lanes) body(i, lanes);
+  if (i < size) body(i, size - i);
+}
+
+// The sum over a row of term(start, count). Lanes past the end of the row are left out.
+template <typename T, typename Term>
+INLINE inline Wide<T> row_sum(int64_t size, const Term& term) {
+  Vec<T> sum(0);
+  for_vectors<T>(size, [&](int64_t i, int64_t n) INLINE {
+    sum = n == Vec<T>::size() ? sum + term(i, n) : Vec<T>::set(sum, sum + term(i, n), n);
+  });
+  return at::vec::vec_reduce_all<Wide<T>>([](auto a, auto b) { return a + b; }, sum);
+}
+
+// Calls body(row, chunk) in parallel. A chunk is a run of rows that one thread visits in order,
+// so sums kept per chunk do not depend on the number of threads.
+template <typename Body>
+inline void for_rows(int64_t rows, int64_t chunks, const Body& body) {
+  at::parallel_for(0, chunks, 1, [&](int64_t begin, int64_t end) {
+    for (int64_t chunk = begin; chunk < end; ++chunk)
+      for (int64_t row = rows * chunk / chunks; row < rows * (chunk + 1) / chunks; ++row) body(row, chunk);
+  });
+}
+
+// The kernels index raw memory, so every tensor's layout and size is checked first.
+template <typename T>
+inline T* dense(const Tensor& tensor, int64_t size) {
+  TORCH_CHECK(tensor.is_contiguous() && tensor.numel() == size, "mmcyclemlp: expected ", size,
+              " contiguous values, got a tensor of shape ", tensor.sizes(), " and strides ", tensor.strides());
+  if constexpr (std::is_const_v<T>) return tensor.const_data_ptr<std::remove_const_t<T>>();
+  else return tensor.mutable_data_ptr<T>();
+}
+
+}  // namespace mmcyclemlp

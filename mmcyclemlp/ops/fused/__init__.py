@@ -1,0 +1,1 @@
+"""The ``torch.ops.mmcyclemlp`` operators: one module each, written once for all back ends."""

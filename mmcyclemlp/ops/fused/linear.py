@@ -1,0 +1,119 @@
+"""Shift and matrix product, tile by tile. The backward pass shifts again instead of keeping a copy."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from .. import reference
+from ..backends import kernels
+from ..kernels import Columns, Kernels, wide_dtype
+from .products import Scratch, multiply, tiles
+from .rules import register_autocast, register_gradient
+
+
+def _by_group(x: Tensor, groups: int) -> Tensor:
+    """(groups, pixels, C): the pixels that each weight matrix applies to."""
+    return x.reshape(groups, x.shape[:-1].numel() // max(groups, 1), x.shape[-1])
+
+
+def _operands(x: Tensor, columns: Columns | None, groups: int, impl: Kernels) -> Iterator[tuple[slice, slice, Tensor]]:
+    """Yield (groups, pixels, left operand) for each tile of the product."""
+    flat = _by_group(x, groups)
+    pixels = flat.shape[1]
+    if columns is None:
+        yield slice(None), slice(None), flat
+        return
+    limit = impl.tile_rows(columns.count)
+    scratch = Scratch(x)
+    # A batched product is one launch on a GPU, and slower than a loop on a CPU.
+    for group in tiles(groups, 1 if x.is_cpu else max(1, limit // max(pixels, 1))):
+        for rows in tiles(pixels, limit):
+            operand = scratch(group.stop - group.start, rows.stop - rows.start, columns.count)
+            columns.spread(x, group.start * pixels + rows.start, operand.flatten(0, 1))
+            yield group, rows, operand
+
+
+def _empty_output(
+    x: Tensor, offsets: Tensor | None, weight: Tensor, bias: Tensor | None, residual: Tensor | None, backend: str
+) -> Tensor:
+    dtype = x.dtype if residual is None else torch.promote_types(x.dtype, residual.dtype)
+    return x.new_empty(*x.shape[:-1], weight.shape[1], dtype=dtype)
+
+
+@torch.library.custom_op("mmcyclemlp::shift_linear", mutates_args=())
+def shift_linear(
+    x: Tensor, offsets: Tensor | None, weight: Tensor, bias: Tensor | None, residual: Tensor | None, backend: str
+) -> Tensor:
+    """See ``reference.shift_linear``."""
+    impl, groups = kernels(backend), len(weight)
+    columns = None if offsets is None else impl.columns(offsets)
+    matrices = (weight if columns is None else columns.merge(weight)).mT
+    out = _empty_output(x, offsets, weight, bias, residual, backend)
+    flat_out = _by_group(out, groups)
+    flat_residual = None if residual is None else _by_group(residual, groups)
+    for group, rows, operand in _operands(x.contiguous(), columns, groups, impl):
+        tile = flat_out[group, rows]
+        if flat_residual is not None:
+            torch.add(flat_residual[group, rows], 0 if bias is None else bias[group, None], out=tile)
+        elif bias is not None:
+            tile.copy_(bias[group, None])
+        multiply(operand, matrices[group], tile, add=bias is not None or residual is not None)
+    return out
+
+
+@torch.library.custom_op("mmcyclemlp::shift_linear_input_grad", mutates_args=())
+def _input_grad(grad: Tensor, x: Tensor, offsets: Tensor | None, weight: Tensor, backend: str) -> Tensor:
+    out, groups = x.new_empty(x.shape), len(weight)
+    if offsets is None:
+        multiply(_by_group(grad, groups), weight, _by_group(out, groups))
+        return out
+    impl = kernels(backend)
+    columns = impl.columns(offsets)
+    matrices, scratch = columns.merge(weight), Scratch(x)
+    # Pixels collect from their neighbours, so a tile is made of whole images.
+    images_per_tile = max(1, impl.tile_rows(columns.count) // max(1, x.shape[1] * x.shape[2]))
+    for images in tiles(len(x), 1 if groups > 1 and x.is_cpu else images_per_tile):
+        tile = scratch(images.stop - images.start, *x.shape[1:3], columns.count)
+        right = matrices if groups == 1 else matrices[images]
+        multiply(_by_group(grad[images], len(right)), right, _by_group(tile, len(right)))
+        columns.collect(tile, out[images])
+    return out
+
+
+@torch.library.custom_op("mmcyclemlp::shift_linear_weight_grad", mutates_args=())
+def _weight_grad(grad: Tensor, x: Tensor, offsets: Tensor | None, weight: Tensor, backend: str) -> Tensor:
+    impl, (groups, outputs, width) = kernels(backend), weight.shape
+    columns = None if offsets is None else impl.columns(offsets)
+    total = x.new_zeros(groups, outputs, width if columns is None else columns.count, dtype=wide_dtype(x))
+    flat_grad = _by_group(grad, groups)
+    for group, rows, operand in _operands(x.contiguous(), columns, groups, impl):
+        multiply(flat_grad[group, rows].mT, operand, total[group], add=True)
+    return (total if columns is None else columns.unmerge(total)).to(weight.dtype)
+
+
+def _gradient(
+    grad: Tensor,
+    needed: list[bool],
+    x: Tensor,
+    offsets: Tensor | None,
+    weight: Tensor,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    backend: str,
+) -> list[Tensor | None]:
+    narrow = grad.to(x.dtype).contiguous()
+    return [
+        _input_grad(narrow, x, offsets, weight, backend) if needed[0] else None,
+        None,
+        _weight_grad(narrow, x, offsets, weight, backend) if needed[2] else None,
+        _by_group(narrow, len(weight)).sum(1) if needed[3] else None,
+        grad,
+    ]
+
+
+shift_linear.register_fake(_empty_output)
+_input_grad.register_fake(lambda grad, x, *_: x.new_empty(x.shape))
+_weight_grad.register_fake(lambda grad, x, offsets, weight, _: weight.new_empty(weight.shape))
+register_gradient(shift_linear, _gradient, lambda *inputs: reference.shift_linear(*inputs[:-1]))
+register_autocast("shift_linear", lowered=(0, 2, 3))

@@ -1,0 +1,114 @@
+"""Norm, MLP and residual, tile by tile. Only the input and the first product are kept for backward."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import reference
+from ..backends import kernels
+from ..kernels import wide_dtype
+from .norm import as_rows, widened
+from .products import Scratch, multiply, tiles
+from .rules import register_autocast, register_gradient
+
+
+def _empty_outputs(x: Tensor, weight1: Tensor, weight2: Tensor, add_input: bool, keep: bool) -> tuple[Tensor, Tensor]:
+    dtype = torch.promote_types(x.dtype, weight2.dtype) if add_input else weight2.dtype
+    out = x.new_empty(*x.shape[:-1], weight2.shape[0], dtype=dtype)
+    return out, weight1.new_empty(x.numel() // x.shape[-1] if keep else 0, weight1.shape[0])
+
+
+@torch.library.custom_op("mmcyclemlp::norm_mlp", mutates_args=())
+def norm_mlp(
+    x: Tensor,
+    norm_weight: Tensor,
+    norm_bias: Tensor,
+    weight1: Tensor,
+    bias1: Tensor,
+    weight2: Tensor,
+    bias2: Tensor,
+    eps: float,
+    add_input: bool,
+    keep: bool,
+    backend: str,
+) -> tuple[Tensor, Tensor]:
+    """See ``reference.norm_mlp``. With ``keep``, the second output is the first product."""
+    impl, width = kernels(backend), len(weight1)
+    out, hidden = _empty_outputs(x, weight1, weight2, add_input, keep)
+    flat, flat_out = as_rows(x), as_rows(out)
+    gain, shift, bias1 = widened(norm_weight, x), widened(norm_bias, x), bias1.contiguous()
+    normed_memory, active_memory = Scratch(x), Scratch(weight1)
+    for rows in tiles(len(flat), impl.tile_rows(width)):
+        source, target = flat[rows], flat_out[rows]
+        normed, active = normed_memory(*source.shape), active_memory(len(source), width)
+        impl.norm(source, gain, shift, eps, normed)
+        product = multiply(normed.to(weight1.dtype), weight1.T, hidden[rows] if keep else active)
+        impl.gelu(product, bias1, active)
+        if add_input:
+            torch.add(source, bias2, out=target)
+        else:
+            target.copy_(bias2)
+        multiply(active, weight2.T, target, add=True)
+    return out, hidden
+
+
+@norm_mlp.register_fake
+def _(x: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
+    _, _, weight1, _, weight2, _, _, add_input, keep, _ = rest
+    return _empty_outputs(x, weight1, weight2, add_input, keep)
+
+
+def _empty_grads(grad: Tensor, hidden: Tensor, x: Tensor, *rest: Any) -> list[Tensor]:
+    """Gradients of the input, the norm's two parameters, weight1, bias1 and weight2."""
+    channels, width, outputs = x.shape[-1], hidden.shape[1], grad.shape[-1]
+    shapes = [(2, channels), (width, channels), (width,), (outputs, width)]
+    return [x.new_empty(x.shape), *(x.new_empty(shape, dtype=wide_dtype(x)) for shape in shapes)]
+
+
+@torch.library.custom_op("mmcyclemlp::norm_mlp_backward", mutates_args=())
+def _backward(
+    grad: Tensor,
+    hidden: Tensor,
+    x: Tensor,
+    norm_weight: Tensor,
+    norm_bias: Tensor,
+    weight1: Tensor,
+    bias1: Tensor,
+    weight2: Tensor,
+    eps: float,
+    add_input: bool,
+    train_weights: bool,
+    backend: str,
+) -> list[Tensor]:
+    impl, width = kernels(backend), len(weight1)
+    grads = _empty_grads(grad, hidden, x)
+    flat, flat_grad, input_grad = as_rows(x), as_rows(grad), as_rows(grads[0])
+    norm_grads, weight1_grad, bias1_grad, weight2_grad = (total.zero_() for total in grads[1:])
+    gain, shift, bias1 = widened(norm_weight, x), widened(norm_bias, x), bias1.contiguous()
+    normed_memory, active_memory, delta_memory = Scratch(x), Scratch(hidden), Scratch(hidden)
+    for rows in tiles(len(flat), impl.tile_rows(2 * width)):
+        source, upstream = flat[rows], flat_grad[rows].to(hidden.dtype)
+        normed, active = normed_memory(*source.shape), active_memory(len(source), width)
+        delta = multiply(upstream, weight2, delta_memory(len(source), width))
+        bias1_grad += impl.gelu_backward(delta, hidden[rows], bias1, active)
+        if train_weights:
+            impl.norm(source, gain, shift, eps, normed)
+            multiply(upstream.T, active, weight2_grad, add=True)
+            multiply(delta.T, normed.to(delta.dtype), weight1_grad, add=True)
+        norm_grads += impl.norm_backward(multiply(delta, weight1, normed), source, gain, eps, input_grad[rows])
+        if add_input:
+            input_grad[rows].add_(flat_grad[rows])
+    return grads
+
+
+def _gradient(grad: Tensor, needed: list[bool], *values: Any) -> list[Tensor | None]:
+    *tensors, _, eps, add_input, _, backend, hidden = values
+    grad = grad.contiguous()
+    input_grad, norm_grads, *others = _backward(grad, hidden, *tensors, eps, add_input, needed[3] or needed[5], backend)
+    return [input_grad, *norm_grads, *others, grad.flatten(0, -2).sum(0) if needed[6] else None]
+
+
+_backward.register_fake(_empty_grads)
+register_gradient(norm_mlp, _gradient, lambda *inputs: reference.norm_mlp(*inputs[:-2]))
+register_autocast("norm_mlp", lowered=(3, 4, 5, 6))

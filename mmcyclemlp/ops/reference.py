@@ -1,0 +1,60 @@
+"""The specification of every op, in plain PyTorch. Maps are (N, H, W, C)."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def shift(x: Tensor, offsets: Tensor) -> Tensor:
+    """``out[n, y, x, c] = in[n, y + dy, x + dx, c]`` with ``(dy, dx) = offsets[c]``; 0 outside the map."""
+    for axis in (1, 2):
+        size = x.shape[axis]
+        source = torch.arange(size, device=x.device)[:, None] + offsets[:, axis - 1]
+        source = source[:, None] if axis == 1 else source
+        inside = (source >= 0) & (source < size)
+        x = torch.where(inside, x.gather(axis, (source * inside).expand_as(x)), 0)
+    return x
+
+
+def shifted_means(x: Tensor, offsets: Tensor) -> Tensor:
+    """The (N, B, C) spatial means of ``x`` shifted by each of the (B, C, 2) ``offsets``."""
+    return torch.stack([shift(x, table).mean((1, 2)) for table in offsets], 1)
+
+
+def shift_linear(
+    x: Tensor, offsets: Tensor | None, weight: Tensor, bias: Tensor | None, residual: Tensor | None
+) -> Tensor:
+    """A linear map of the B shifted copies of ``x``, or of ``x`` itself without ``offsets``.
+
+    ``weight`` is (G, O, B * C) and ``bias`` (G, O), where G is 1, or N for a matrix per image.
+    """
+    if offsets is not None:
+        x = torch.cat([shift(x, table) for table in offsets], -1)
+    if weight.shape[0] == 1:
+        out = F.linear(x, weight[0], None if bias is None else bias[0])
+    else:
+        out = x @ weight.mT[:, None]
+        out = out if bias is None else out + bias[:, None, None].to(out.dtype)
+    return out if residual is None else residual + out
+
+
+def layer_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
+    """LayerNorm over the last axis."""
+    return F.layer_norm(x, x.shape[-1:], weight, bias, eps)
+
+
+def norm_mlp(
+    x: Tensor,
+    norm_weight: Tensor,
+    norm_bias: Tensor,
+    weight1: Tensor,
+    bias1: Tensor,
+    weight2: Tensor,
+    bias2: Tensor,
+    eps: float,
+    add_input: bool,
+) -> Tensor:
+    """LayerNorm, Linear, GELU and Linear over the last axis, plus ``x`` if ``add_input``."""
+    hidden = F.linear(layer_norm(x, norm_weight, norm_bias, eps).to(weight1.dtype), weight1, bias1)
+    out = F.linear(F.gelu(hidden), weight2, bias2)
+    return x + out if add_input else out
