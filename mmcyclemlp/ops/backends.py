@@ -15,8 +15,8 @@ from torch import Tensor
 from .kernels import Kernels
 
 REFERENCE = "reference"
-_KERNEL_MODULES = {"cpp": ".cpp.kernels"}
-_DEFAULTS = {"cpu": "cpp"}
+_KERNEL_MODULES = {"cpp": ".cpp.kernels", "triton": ".triton.kernels"}
+_DEFAULTS = {"cpu": "cpp", "cuda": "triton"}
 
 
 class _Choice(threading.local):
@@ -32,6 +32,15 @@ def kernels(name: str) -> Kernels:
     return cast(Kernels, importlib.import_module(_KERNEL_MODULES[name], __package__))
 
 
+def _try_out(impl: Kernels, device_type: str) -> None:
+    """Run one kernel, since Triton compiles nothing until then."""
+    x = torch.arange(1, 4, dtype=torch.float32, device=device_type).view(1, 1, 3, 1)
+    out = x.new_empty(3, 1)
+    impl.columns(torch.tensor([[[0, 1]]], device=device_type)).spread(x, 0, out)
+    if out.flatten().tolist() != [2, 3, 0]:
+        raise RuntimeError("the shift kernel gave a wrong result")
+
+
 @functools.cache
 def default_backend(device_type: str) -> tuple[str, str]:
     """The back end that tensors on this kind of device get, and the reason."""
@@ -41,8 +50,8 @@ def default_backend(device_type: str) -> tuple[str, str]:
     if name is None:
         return REFERENCE, f"there are no kernels for {device_type}"
     try:
-        kernels(name)
-    except (ImportError, OSError, RuntimeError) as error:
+        _try_out(kernels(name), device_type)
+    except Exception as error:  # No compiler, no Triton, a GPU that it does not support: the list is open.
         logging.getLogger("mmcyclemlp").warning("Running the slower plain PyTorch path on %s: %s", device_type, error)
         return REFERENCE, str(error)
     return name, f"the default on {device_type}"

@@ -1,11 +1,14 @@
 """The ops as functions: each runs its specification or its fused operator, as the back end says."""
 
+from collections.abc import Sequence
+
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from . import reference
 from .backends import REFERENCE, backend_for
-from .fused import linear, means, mlp, norm, shift
+from .fused import conv, gates, linear, means, mlp, norm, shift
 
 
 def _check(x: Tensor, offsets: Tensor) -> None:
@@ -51,6 +54,27 @@ def shifted_means(x: Tensor, offsets: Tensor) -> Tensor:
     """See ``reference.shifted_means``."""
     name = backend_for(x)
     return reference.shifted_means(x, offsets) if name == REFERENCE else means.shifted_means(x, offsets, name)
+
+
+def gated_sum(branches: Sequence[Tensor], weights: Tensor) -> Tensor:
+    """See ``reference.gated_sum``."""
+    name, weights = backend_for(weights), weights.to(branches[0].dtype)
+    if name == REFERENCE or len(branches) != 3 or any(branch.dtype != weights.dtype for branch in branches):
+        return reference.gated_sum(branches, weights)
+    return gates.gated_sum(*branches, weights, name)
+
+
+def conv3x3(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """``F.conv2d(x, weight, bias, padding=1)`` for a 3x3 filter, by Winograd's method where that pays."""
+    if not (
+        x.ndim == 4
+        and x.dtype == weight.dtype == torch.float32
+        and backend_for(x) == "cpp"
+        and not torch.is_autocast_enabled("cpu")
+        and conv.pays(x, weight)
+    ):
+        return F.conv2d(x, weight, bias, padding=1)
+    return conv.conv3x3(x.permute(0, 2, 3, 1), weight, bias).permute(0, 3, 1, 2)
 
 
 def layer_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:

@@ -4,6 +4,7 @@ Tensors are contiguous. Maps are (N, H, W, C), and their pixels are numbered row
 batch. ``offsets`` is (B, C, 2), int64: a (dy, dx) for each of B branches and C channels.
 """
 
+from collections.abc import Sequence
 from typing import Protocol
 
 import torch
@@ -36,6 +37,9 @@ class Columns(Protocol):
 class Kernels(Protocol):
     """A back end is a module with these functions."""
 
+    BATCHES_PRODUCTS: bool
+    """Whether one batched product for many images beats a loop over them."""
+
     def tile_rows(self, width: int) -> int:
         """How many rows of ``width`` values to work on at a time."""
 
@@ -44,6 +48,12 @@ class Kernels(Protocol):
 
     def shifted_sums(self, x: Tensor, offsets: Tensor) -> Tensor:
         """The (N, B, C) spatial sums of the shifted copies."""
+
+    def gated_sum(self, branches: Sequence[Tensor], gates: Tensor, out: Tensor) -> None:
+        """The sum of three maps, weighted by the (N, 3, C) ``gates``."""
+
+    def gated_sum_backward(self, grad: Tensor, branch: Tensor, gate: Tensor, out: Tensor) -> Tensor:
+        """Write one branch's gradient to ``out``; return that of its (N, C) gate."""
 
     def norm(self, x: Tensor, weight: Tensor, bias: Tensor, eps: float, out: Tensor) -> None:
         """LayerNorm over each row."""

@@ -1,5 +1,7 @@
 """The specification of every op, in plain PyTorch. Maps are (N, H, W, C)."""
 
+from collections.abc import Sequence
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -36,6 +38,12 @@ def shift_linear(
         out = x @ weight.mT[:, None]
         out = out if bias is None else out + bias[:, None, None].to(out.dtype)
     return out if residual is None else residual + out
+
+
+def gated_sum(branches: Sequence[Tensor], gates: Tensor) -> Tensor:
+    """The sum of B maps, each weighted per image and channel by its part of the (N, B, C) ``gates``."""
+    terms = [branch * gate for branch, gate in zip(branches, gates[:, :, None, None].unbind(1), strict=True)]
+    return sum(terms[1:], terms[0])
 
 
 def layer_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:

@@ -9,7 +9,7 @@ from .offsets import cycle_offsets
 TOLERANCE = 1e-4
 
 
-def _results(device: str, dtype: torch.dtype) -> list[torch.Tensor]:
+def run_every_kernel(device: str, dtype: torch.dtype) -> list[torch.Tensor]:
     """The output and gradients of a chain through every kernel."""
     generator, channels = torch.Generator().manual_seed(0), 21
     shapes = [(2, 9, 11, channels), (channels,), (channels,), (2, channels, 2 * channels), (channels, channels)]
@@ -18,6 +18,7 @@ def _results(device: str, dtype: torch.dtype) -> list[torch.Tensor]:
     offsets = torch.stack([cycle_offsets(channels, window) for window in ((1, 7), (3, 1))]).to(device)
     normed = functional.layer_norm(x, gain, bias, 1e-5)
     mixed = functional.shift_linear(normed, offsets, mixing, functional.shifted_means(normed, offsets).sum(1), x)
+    mixed = functional.gated_sum([mixed, normed, x], mixing[:, :3, :channels])
     out = functional.norm_mlp(mixed, (gain, bias), (square, bias), (square, gain), 1e-5, add_input=True)
     return [out.detach(), *torch.autograd.grad(out.square().sum(), leaves)]
 
@@ -25,8 +26,8 @@ def _results(device: str, dtype: torch.dtype) -> list[torch.Tensor]:
 def largest_error(device: str) -> float:
     """The worst error of the default float32 kernels against the float64 reference, relative to each result."""
     with backend(REFERENCE):
-        expected = _results("cpu", torch.float64)
+        expected = run_every_kernel("cpu", torch.float64)
     with backend(default_backend(device)[0]):
-        found = _results(device, torch.float32)
+        found = run_every_kernel(device, torch.float32)
     errors = [(a.cpu() - b).abs().max() / b.abs().max() for a, b in zip(found, expected, strict=True)]
     return float(torch.stack(errors).max())

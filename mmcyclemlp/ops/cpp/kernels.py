@@ -1,7 +1,7 @@
 """The C++ kernels behind the interface of ``ops.kernels.Kernels``."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor
@@ -15,6 +15,7 @@ _library = torch.ops.mmcyclemlp_cpp
 norm = _library.norm.default
 gelu = _library.gelu.default
 
+BATCHES_PRODUCTS = False
 _TILE_VALUES_PER_THREAD = 1 << 19
 _MIN_TILE_ROWS = 1024  # Below this, repacking the weights for each tile costs more than the cache saves.
 _MAX_CHUNKS = 64
@@ -45,6 +46,18 @@ def shifted_sums(x: Tensor, offsets: Tensor) -> Tensor:
     rows = x.new_empty(*x.shape[:2], *offsets.shape[:2], dtype=wide_dtype(x))
     _library.shifted_row_sums.default(x, offsets.contiguous(), rows)
     return rows.sum(1)
+
+
+def gated_sum(branches: Sequence[Tensor], gates: Tensor, out: Tensor) -> None:
+    # Only small maps come here, and they stay in cache between ATen's passes.
+    weights = gates[:, :, None, None].unbind(1)
+    torch.mul(branches[0], weights[0], out=out).addcmul_(branches[1], weights[1]).addcmul_(branches[2], weights[2])
+
+
+def gated_sum_backward(grad: Tensor, branch: Tensor, gate: Tensor, out: Tensor) -> Tensor:
+    gate_grad = torch.mul(grad, branch, out=out).sum((1, 2), dtype=wide_dtype(out))
+    torch.mul(grad, gate[:, None, None], out=out)
+    return gate_grad
 
 
 def _tap_table(taps: Iterable[tuple[int, int, int, int]]) -> Tensor:

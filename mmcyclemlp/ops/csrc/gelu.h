@@ -23,6 +23,19 @@ INLINE inline std::pair<Vec<float>, Vec<float>> normal(const Vec<float>& z) {
   return {V::blendv(V(1.f) - tail, tail, z < V(0.f)), density};
 }
 
+INLINE inline Vec<double> activation(const Vec<double>& z) { return z * normal(z).first; }
+
+// Without the density, a ratio of polynomials is twice as fast. It is a minimax fit of the distribution
+// function on [-5.4, 5.4], with an error below 1e-7.
+INLINE inline Vec<float> activation(const Vec<float>& z) {
+  using V = Vec<float>;
+  const V above = at::vec::clamp_min(z, V(-5.4f)), within = at::vec::clamp_max(above, V(5.4f)), square = within * within;
+  V top(6.76241598e-06f), bottom(5.63369156e-07f);
+  for (float term : {3.73084447e-04f, 5.90620562e-03f, 5.48983105e-02f, 0.398941725f}) top = at::vec::fmadd(top, square, V(term));
+  for (float term : {1.33874608e-04f, 3.04654171e-03f, 4.05322947e-02f, 0.304267257f, 1.f}) bottom = at::vec::fmadd(bottom, square, V(term));
+  return above * at::vec::fmadd(within, top / bottom, V(0.5f));
+}
+
 // `out` may be `hidden` itself.
 inline void gelu(const Tensor& hidden, const Tensor& bias, const Tensor& out) {
   const int64_t rows = hidden.size(0), C = hidden.size(1);
@@ -32,7 +45,7 @@ inline void gelu(const Tensor& hidden, const Tensor& bias, const Tensor& out) {
     for_rows(rows, 1 + rows / 4, [=](int64_t row, int64_t) __attribute__((flatten)) {
       for_vectors<scalar_t>(C, [&](int64_t i, int64_t n) INLINE {
         const auto z = load(input + row * C + i, n) + load(shift + i, n);
-        store(output + row * C + i, z * normal(z).first, n);
+        store(output + row * C + i, activation(z), n);
       });
     });
   });

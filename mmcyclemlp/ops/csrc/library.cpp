@@ -3,7 +3,9 @@
 
 #include "gelu.h"
 #include "norm.h"
+#include "roi_align.h"
 #include "shift.h"
+#include "winograd.h"
 
 TORCH_LIBRARY(mmcyclemlp_cpp, m) {
   using namespace mmcyclemlp;
@@ -14,4 +16,9 @@ TORCH_LIBRARY(mmcyclemlp_cpp, m) {
   define("norm_backward(Tensor grad, Tensor x, Tensor weight, float eps, Tensor(a!) out, Tensor(b!) sums) -> ()", norm_backward);
   define("gelu(Tensor hidden, Tensor bias, Tensor(a!) out) -> ()", gelu);
   define("gelu_backward(Tensor(a!) grad, Tensor hidden, Tensor bias, Tensor(b!) out, Tensor(c!) sums) -> ()", gelu_backward);
+  define("winograd_input(Tensor map, int start, Tensor(a!) planes) -> ()", to_planes<InputTransform>);
+  define("winograd_output_adjoint(Tensor map, int start, Tensor(a!) planes) -> ()", to_planes<OutputAdjoint>);
+  define("winograd_output(Tensor planes, Tensor bias, int start, Tensor(a!) map) -> ()", from_planes);
+  define("roi_align(Tensor map, Tensor rois, float scale, int ratio, Tensor(a!) crops) -> ()", roi_align<true>);
+  define("roi_align_backward(Tensor(a!) map, Tensor rois, float scale, int ratio, Tensor crops) -> ()", roi_align<false>);
 }

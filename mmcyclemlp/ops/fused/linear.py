@@ -26,8 +26,7 @@ def _operands(x: Tensor, columns: Columns | None, groups: int, impl: Kernels) ->
         return
     limit = impl.tile_rows(columns.count)
     scratch = Scratch(x)
-    # A batched product is one launch on a GPU, and slower than a loop on a CPU.
-    for group in tiles(groups, 1 if x.is_cpu else max(1, limit // max(pixels, 1))):
+    for group in tiles(groups, max(1, groups) if impl.BATCHES_PRODUCTS else 1):
         for rows in tiles(pixels, limit):
             operand = scratch(group.stop - group.start, rows.stop - rows.start, columns.count)
             columns.spread(x, group.start * pixels + rows.start, operand.flatten(0, 1))
@@ -73,7 +72,7 @@ def _input_grad(grad: Tensor, x: Tensor, offsets: Tensor | None, weight: Tensor,
     matrices, scratch = columns.merge(weight), Scratch(x)
     # Pixels collect from their neighbours, so a tile is made of whole images.
     images_per_tile = max(1, impl.tile_rows(columns.count) // max(1, x.shape[1] * x.shape[2]))
-    for images in tiles(len(x), 1 if groups > 1 and x.is_cpu else images_per_tile):
+    for images in tiles(len(x), images_per_tile if groups == 1 or impl.BATCHES_PRODUCTS else 1):
         tile = scratch(images.stop - images.start, *x.shape[1:3], columns.count)
         right = matrices if groups == 1 else matrices[images]
         multiply(_by_group(grad[images], len(right)), right, _by_group(tile, len(right)))

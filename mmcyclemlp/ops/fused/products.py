@@ -41,6 +41,10 @@ def multiply(a: Tensor, b: Tensor, out: Tensor, *, add: bool = False) -> Tensor:
     if a.ndim == 3 and len(a) == 1:
         multiply(a[0], b[0], out[0], add=add)
         return out
+    if a.ndim == 3 and a.is_cpu and prefers_onednn():
+        for operands in zip(a, b, out, strict=True):
+            multiply(*operands, add=add)
+        return out
     if a.is_cpu and not cpu_multiplies(a.dtype):
         a, b = a.float(), b.float()
     if a.is_cpu and a.dtype == torch.float32 and a.ndim == 2 and min(a.shape) >= _MIN_ONEDNN_ROWS and prefers_onednn():

@@ -1,0 +1,88 @@
+"""3x3 convolution by Winograd's F(4x4, 3x3), for float32 on the CPU.
+
+Necks and heads spend most of their time in such convolutions, and this takes a quarter of the products.
+"""
+
+from collections.abc import Iterator
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .products import Scratch, multiply, tiles
+from .rules import register_gradient
+
+_FILTER_TRANSFORM = [[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]  # In 24ths.
+_TILES_AT_ONCE = 192
+_CACHE_LINE = 16
+_library = torch.ops.mmcyclemlp_cpp
+
+
+def pays(x: Tensor, weight: Tensor) -> bool:
+    """Whether the products saved on an (N, C, H, W) map outweigh transforming it and the filters."""
+    return min(weight.shape[:2]) >= 64 and min(x.shape[2:]) >= 7 and x.shape[0] * x.shape[2] * x.shape[3] >= 1024
+
+
+def _filter_transform(like: Tensor) -> Tensor:
+    """(36, 9): from a flattened filter to its 36 planes."""
+    one_axis = torch.tensor(_FILTER_TRANSFORM, dtype=torch.float64, device="cpu") / 24
+    return torch.kron(one_axis, one_axis).to(like.dtype)
+
+
+def _planes(scratch: Scratch, count: int, channels: int) -> Tensor:
+    # The gap keeps the 36 planes from falling into the same cache sets.
+    return scratch(36, count * channels + _CACHE_LINE)[:, :-_CACHE_LINE].unflatten(1, (count, channels))
+
+
+def _input_planes(x: Tensor) -> Iterator[tuple[int, Tensor]]:
+    """The first tile's number and the (36, tiles, C) transformed input, a run of tiles at a time."""
+    batch, height, width, channels = x.shape
+    scratch = Scratch(x)
+    for run in tiles(batch * -(-height // 4) * -(-width // 4), _TILES_AT_ONCE):
+        planes = _planes(scratch, run.stop - run.start, channels)
+        _library.winograd_input.default(x, run.start, planes)
+        yield run.start, planes
+
+
+@torch.library.custom_op("mmcyclemlp::conv3x3", mutates_args=())
+def conv3x3(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """A convolution of an (N, H, W, C) map with an (O, C, 3, 3) ``weight``, at stride 1 and padding 1."""
+    outputs, channels = weight.shape[:2]
+    filters = torch.mm(_filter_transform(x), weight.reshape(-1, 9).T, out=x.new_empty(36, outputs * channels))
+    out, scratch = x.new_empty(*x.shape[:3], outputs), Scratch(x)
+    bias = x.new_zeros(outputs) if bias is None else bias.contiguous()
+    for start, planes in _input_planes(x.contiguous()):
+        products = multiply(planes, filters.view(36, outputs, channels).mT, _planes(scratch, planes.shape[1], outputs))
+        _library.winograd_output.default(products, bias, start, out)
+    return out
+
+
+@torch.library.custom_op("mmcyclemlp::conv3x3_weight_grad", mutates_args=())
+def _weight_grad(grad: Tensor, x: Tensor) -> Tensor:
+    outputs, channels = grad.shape[3], x.shape[3]
+    total, scratch = x.new_zeros(36, outputs, channels), Scratch(x)
+    for start, planes in _input_planes(x.contiguous()):
+        upstream = _planes(scratch, planes.shape[1], outputs)
+        _library.winograd_output_adjoint.default(grad, start, upstream)
+        multiply(upstream.mT, planes, total, add=True)
+    return multiply(total.flatten(1).T, _filter_transform(x), x.new_empty(outputs * channels, 9)).view(
+        outputs, channels, 3, 3
+    )
+
+
+def _gradient(grad: Tensor, needed: list[bool], x: Tensor, weight: Tensor, bias: Tensor | None) -> list[Tensor | None]:
+    grad = grad.contiguous()
+    return [
+        conv3x3(grad, weight.flip(2, 3).transpose(0, 1), None) if needed[0] else None,
+        _weight_grad(grad, x) if needed[1] else None,
+        grad.flatten(0, 2).sum(0) if needed[2] else None,
+    ]
+
+
+def _specification(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return F.conv2d(x.permute(0, 3, 1, 2), weight, bias, padding=1).permute(0, 2, 3, 1)
+
+
+conv3x3.register_fake(lambda x, weight, bias: x.new_empty(*x.shape[:3], weight.shape[0]))
+_weight_grad.register_fake(lambda grad, x: x.new_empty(grad.shape[3], x.shape[3], 3, 3))
+register_gradient(conv3x3, _gradient, _specification)

@@ -1,0 +1,51 @@
+import pytest
+
+from mmcyclemlp.ops.cpp import build
+
+from ..helpers import ROOT, run
+
+_SHIFT = """
+import torch
+from mmcyclemlp import ops
+for _ in range(2):
+    out = ops.cycle_shift(torch.ones(1, 1, 1, 2), torch.tensor([[0, 1]]))
+print(ops.backend_for(out), out.flatten().tolist())
+"""
+
+
+def test_without_a_compiler_the_reference_runs_and_one_line_says_why(tmp_path):
+    result = run("python", "-c", _SHIFT, CXX="no-such-compiler", MMCYCLEMLP_CACHE=tmp_path)
+    assert result.stdout == "reference [1.0, 0.0]\n"
+    assert result.stderr.count("no C++ compiler") == 1
+
+
+def test_a_failed_build_leaves_no_library_and_does_not_block_the_next(tmp_path, monkeypatch):
+    compiler = tmp_path / "compiler"
+    compiler.write_text('#!/bin/sh\nfor last; do :; done\necho half > "${last#-o}"\n[ -e "$0.works" ] || kill -9 $$\n')
+    compiler.chmod(0o755)
+    monkeypatch.setenv("CXX", str(compiler))
+    monkeypatch.setenv("MMCYCLEMLP_CACHE", str(tmp_path / "cache"))
+    with pytest.raises(build.BuildError, match="its output is in"):
+        build.build()
+    assert not build.library_path().exists()
+    compiler.with_suffix(".works").touch()
+    assert build.build().read_text() == "half\n"
+
+
+def test_the_cache_tells_processors_apart(monkeypatch):
+    paths = set()
+    for capability in ("DEFAULT", "AVX2", "AVX512"):
+        monkeypatch.setattr("torch.backends.cpu.get_cpu_capability", lambda name=capability: name)
+        paths.add(build.library_path())
+    assert len(paths) == 3
+
+
+@pytest.mark.slow
+def test_the_kernels_work_without_vector_instructions(tmp_path):
+    check = "from mmcyclemlp.ops import backend, selftest\nwith backend('cpp'): print(selftest.largest_error('cpu'))"
+    assert 0 < float(run("python", "-c", check, ATEN_CPU_CAPABILITY="default", MMCYCLEMLP_CACHE=tmp_path).stdout) < 1e-4
+
+
+def test_triton_kernels_compile_for_ampere_and_hopper(tmp_path):
+    result = run("python", ROOT / "tests/ops/compile_triton.py", TRITON_INTERPRET=None, TRITON_CACHE_DIR=tmp_path)
+    assert result.stdout.split()[-1] == str(9 * 3 * 2)  # kernels x types x architectures

@@ -1,0 +1,163 @@
+"""Every fused op, on every back end, against its reference in float64."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+import torchvision
+
+from mmcyclemlp import ops
+from mmcyclemlp.ops import functional, selftest
+from mmcyclemlp.ops.backends import kernels
+from mmcyclemlp.ops.fused import conv, gates, linear, means, mlp, norm, products, roi_align, shift
+
+from ..helpers import assert_close
+from .test_cycle_fc import TOLERANCES
+
+HAS_GPU = torch.cuda.is_available()
+SETTINGS = [("cpp", "cpu", dtype) for dtype in TOLERANCES]
+# Triton's interpreter computes bfloat16 wrongly.
+SETTINGS += [("triton", "cpu", dtype) for dtype in (torch.float32, torch.float16) if not HAS_GPU]
+SETTINGS += [pytest.param("triton", "cuda", dtype, marks=pytest.mark.gpu) for dtype in TOLERANCES]
+MAPS = [(2, 9, 11, 21, 3), (1, 3, 2, 80, 7), (3, 13, 8, 40, 7)]
+
+
+def cases(batch, height, width, channels, stepsize):
+    """For each op: a function of (offsets, *tensors), and the tensors' shapes."""
+    x, row, hidden = (batch, height, width, channels), (channels,), 2 * channels + 3
+    layers = [row, row, (hidden, channels), (hidden,), (channels, hidden), row]
+
+    def run_mlp(add_input):
+        return lambda _, x, *p: functional.norm_mlp(x, p[:2], p[2:4], p[4:], 1e-5, add_input)
+
+    return {
+        "shift": (lambda o, x: ops.cycle_shift(x.permute(0, 3, 1, 2), o[0] + o[1]), [x]),
+        "means": (lambda o, x: functional.shifted_means(x, o), [x]),
+        "per_image": (
+            lambda o, x, *p: functional.shift_linear(x, o, *p),
+            [x, (batch, channels, 3 * channels), (batch, channels), x],
+        ),
+        "shared": (lambda o, x, w: functional.shift_linear(x, o, w, None), [x, (1, 7, 3 * channels)]),
+        "unshifted": (lambda _, x, w, r: functional.shift_linear(x, None, w, None, r), [x, (1, channels, channels), x]),
+        "gates": (lambda _, *t: functional.gated_sum(t[:3], t[3]), [x, x, x, (batch, 3, channels)]),
+        "norm": (lambda _, *t: functional.layer_norm(*t, 1e-5), [x, row, row]),
+        "mlp": (run_mlp(True), [x, *layers]),
+        "mlp_alone": (run_mlp(False), [x, *layers]),
+    }
+
+
+def offsets_for(channels, stepsize):
+    return torch.stack([ops.cycle_offsets(channels, window) for window in ((1, stepsize), (stepsize, 1), (1, 1))])
+
+
+def compare(name, size, backend, device, dtype):
+    function, shapes = cases(*size)[name]
+    offsets = offsets_for(*size[3:])
+    rounded = [(torch.randn(shape) / (shape[-1] ** 0.5 if len(shape) in (2, 3) else 1)).to(dtype) for shape in shapes]
+    results = []
+    for which, where, kind in (("reference", "cpu", torch.float64), (backend, device, dtype)):
+        leaves = [tensor.to(where, kind, copy=True).requires_grad_() for tensor in rounded]
+        with ops.backend(which):
+            out = function(offsets.to(where), *leaves)
+        upstream = torch.randn(out.shape, generator=torch.Generator().manual_seed(1)).to(dtype).to(where, kind)
+        results.append([out, *torch.autograd.grad(out, leaves, upstream)])
+    for expected, found in zip(*results, strict=True):
+        assert found.dtype == dtype
+        assert_close(found, expected, TOLERANCES[dtype])
+
+
+@pytest.mark.parametrize(("backend", "device", "dtype"), SETTINGS)
+@pytest.mark.parametrize("name", cases(*MAPS[0]))
+def test_values_and_gradients(name, backend, device, dtype):
+    for size in MAPS:
+        compare(name, size, backend, device, dtype)
+
+
+@pytest.mark.parametrize("name", ["per_image", "shared", "unshifted", "mlp"])
+@pytest.mark.parametrize("onednn", [False, True])
+def test_many_tiles_on_either_product_library(name, onednn, monkeypatch):
+    if onednn and not torch.backends.mkldnn.is_available():
+        pytest.skip("this torch has no oneDNN")
+    monkeypatch.setattr(kernels("cpp"), "tile_rows", lambda width: 45)
+    monkeypatch.setattr(products, "prefers_onednn", lambda: onednn)
+    compare(name, MAPS[2], "cpp", "cpu", torch.float32)
+
+
+def test_gelu_over_its_whole_range():
+    z = torch.cat([torch.linspace(-15, 15, 30001), torch.tensor([-1e30, 1e30])])[None]
+    exact = z.double().requires_grad_()
+    expected = F.gelu(exact)
+    out, again, slope = torch.empty_like(z), torch.empty_like(z), torch.ones_like(z)
+    kernels("cpp").gelu(z, torch.zeros(z.shape[1]), out)
+    kernels("cpp").gelu_backward(slope, z, torch.zeros(z.shape[1]), again)
+    torch.testing.assert_close(out.double(), expected, rtol=3e-7, atol=1.5e-6)
+    torch.testing.assert_close(again[:, :-2].double(), expected[:, :-2], rtol=3e-7, atol=1.5e-6)
+    torch.testing.assert_close(
+        slope[:, :-2].double(), torch.autograd.grad(expected.sum(), exact)[0][:, :-2], rtol=0, atol=1e-6
+    )
+
+
+def test_gelu_passes_nan_on():
+    z = torch.full((1, 20), torch.nan)
+    kernels("cpp").gelu(z, torch.zeros(20), z)
+    assert z.isnan().all()
+
+
+def test_norm_keeps_its_precision_under_a_large_mean():
+    x, ones = torch.randn(5, 64) + 1000, torch.ones(64)
+    assert_close(functional.layer_norm(x, ones, 0 * ones, 1e-5), F.layer_norm(x.double(), (64,)), 1e-4)
+
+
+def test_opcheck():
+    def leaf(*shape):
+        return torch.randn(shape, requires_grad=True)
+
+    x, offsets = leaf(2, 4, 5, 6), offsets_for(6, 3)
+    samples = {
+        shift.shift: (x, offsets[0], "cpp"),
+        means.shifted_means: (x, offsets, "cpp"),
+        linear.shift_linear: (x, offsets, leaf(2, 6, 18), leaf(2, 6), leaf(2, 4, 5, 6), "cpp"),
+        gates.gated_sum: (x, leaf(2, 4, 5, 6), leaf(2, 4, 5, 6), leaf(2, 3, 6), "cpp"),
+        norm.layer_norm: (x, leaf(6), leaf(6), 1e-5, "cpp"),
+        mlp.norm_mlp: (x, leaf(6), leaf(6), leaf(9, 6), leaf(9), leaf(6, 9), leaf(6), 1e-5, True, True, "cpp"),
+        conv.conv3x3: (x, leaf(7, 6, 3, 3), leaf(7)),
+        roi_align.roi_align: (x, torch.tensor([[1.0, 0, 0, 3, 3]]), 2, 1.0, 0),
+    }
+    kernels("cpp")
+    for op, sample in samples.items():
+        torch.library.opcheck(op, sample)
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1, 3), (2, 7, 10, 19), (1, 61, 59, 64)])
+def test_winograd_matches_convolution(shape):
+    kernels("cpp")
+    leaves = [torch.randn(size, requires_grad=True) for size in (shape, (11, shape[3], 3, 3), (11,))]
+    exact = [leaf.detach().double().requires_grad_() for leaf in leaves]
+    found = conv.conv3x3(*leaves)
+    expected = F.conv2d(exact[0].permute(0, 3, 1, 2), *exact[1:], padding=1).permute(0, 2, 3, 1)
+    upstream = torch.randn_like(found)
+    assert_close(found, expected, 3e-5)
+    for a, b in zip(
+        torch.autograd.grad(found, leaves, upstream),
+        torch.autograd.grad(expected, exact, upstream.double()),
+        strict=True,
+    ):
+        assert_close(a, b, 3e-5)
+
+
+@pytest.mark.parametrize("sampling_ratio", [0, 2])
+def test_roi_align_matches_torchvision(sampling_ratio):
+    kernels("cpp")
+    x = torch.randn(2, 37, 13, 17, requires_grad=True)
+    corners = torch.rand(60, 2) * 50 - 12
+    rois = torch.cat([torch.randint(2, (60, 1)), corners, corners + torch.rand(60, 2) ** 3 * 60], 1)
+    expected = torchvision.ops.roi_align(x, rois, 7, 0.5, sampling_ratio, aligned=True)
+    found = roi_align.roi_align(x.permute(0, 2, 3, 1), rois, 7, 0.5, sampling_ratio).permute(0, 3, 1, 2)
+    upstream = torch.randn_like(expected)
+    assert_close(found, expected, 1e-5)
+    assert_close(*(torch.autograd.grad(out, x, upstream)[0] for out in (found, expected)), 1e-5)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_the_kernels_are_the_default_and_pass_their_own_check(device):
+    assert ops.backend_for(torch.zeros(1, device=device)) == {"cpu": "cpp", "cuda": "triton"}[device]
+    assert 0 < selftest.largest_error(device) < selftest.TOLERANCE
