@@ -26,6 +26,21 @@ _CYCLEMLP: _Renames = (
     (r"\.attn\.", ".mixer."),
     (r"\.offset$", ".offsets"),
 )
+_T2T_VIT: _Renames = (
+    (r"^tokens_to_token\.attention([12])\.", lambda m: f"tokenizer.layers.{int(m[1]) - 1}."),
+    (r"^tokens_to_token\.soft_split([01])\.", r"tokenizer.layers.\1."),
+    (r"^tokens_to_token\.project\.", "tokenizer.proj."),
+    (r"^(tokenizer\.layers\.\d)\.(kqv|attn\.qkv)\.", r"\1.embed.linear."),
+    (r"^(tokenizer\.layers\.\d)\.norm1\.", r"\1.embed.norm."),
+    (r"^(tokenizer\.layers\.\d)\.attn\.", r"\1."),
+    (r"\.w$", ".features"),
+    (r"\.mlp\.([02])\.", lambda m: f".mlp.fc{int(m[1]) // 2 + 1}."),
+    (r"\.attn\.([qkv])\.", lambda m: f".attn.qkv.halves.{'qkv'.index(m[1])}."),
+    (r"\.cheap_operation_([qkv])\.weight", lambda m: f".qkv.gains.{'qkv'.index(m[1])}"),
+    (r"\.cheap_operation([23])\.weight", lambda m: f".gains.{int(m[1]) - 2}"),
+    (r"\.se_layer\.fc\.", ".se."),
+    (r"\.dense_linear\.", ".grow."),
+)
 
 
 def _renamed(state: dict[str, Tensor], renames: _Renames) -> dict[str, Tensor]:
@@ -44,6 +59,12 @@ def _from_released_cyclemlp(state: dict[str, Tensor], source: str) -> dict[str, 
         elif ".branches." in key and value.shape[2:] == (1, 1):
             state[key] = value.flatten(1)
     return state
+
+
+def _from_released_t2t_vit(state: dict[str, Tensor]) -> dict[str, Tensor]:
+    last = max((int(key.split(".")[1]) for key in state if key.startswith("blocks.")), default=0)
+    state = _renamed(state, [*_T2T_VIT, (r"^norm\.", f"out_norms.{last}.")])
+    return {key: value.reshape(1, -1) if ".gains." in key else value for key, value in state.items()}
 
 
 def unwrap(checkpoint: Mapping[str, Any], source: str) -> tuple[dict[str, Tensor], str]:
@@ -73,5 +94,7 @@ def model_state(checkpoint: Mapping[str, Any], source: str, prefix: str | None =
     backbone = {key.removeprefix(prefix): value for key, value in state.items() if key.startswith(prefix)}
     if any(key.startswith("network.") for key in backbone):
         backbone = _from_released_cyclemlp(backbone, source)
+    elif any(key.startswith("tokens_to_token.") for key in backbone):
+        backbone = _from_released_t2t_vit(backbone)
     others = {key: value for key, value in state.items() if not key.startswith((prefix, "backbone."))}
     return {f"backbone.{key}": value for key, value in backbone.items()} | others

@@ -2,5 +2,6 @@
 
 from .cyclemlp import CycleMLP
 from .layers.cycle_fc import CycleFC
+from .t2t_vit import T2TViT
 
-__all__ = ["CycleFC", "CycleMLP"]
+__all__ = ["CycleFC", "CycleMLP", "T2TViT"]

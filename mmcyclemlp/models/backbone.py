@@ -1,6 +1,6 @@
 """What our backbones share: strict pretrained weights, freezing and activation checkpointing."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import torch
@@ -46,7 +46,13 @@ def run_block(block: nn.Module, x: Tensor, with_cp: bool) -> Tensor:
 
 
 class Backbone(BaseModule):
-    """A backbone whose ``init_cfg`` loads a file completely or not at all."""
+    """A stem and ``depth`` steps, with a norm in ``out_norms`` for each step in ``out_indices``.
+
+    Its ``init_cfg`` loads a file completely or not at all.
+    """
+
+    depth: int
+    out_indices: tuple[int, ...]
 
     def __init__(self, init_cfg: dict | list[dict] | None) -> None:
         super().__init__(init_cfg)
@@ -60,9 +66,22 @@ class Backbone(BaseModule):
                 if module.bias is not None:
                     nn.init.zeros_(module.bias)
 
-    def _freeze(self, names: Iterable[str]) -> None:
+    def may_start_fresh(self, key: str) -> bool:
+        """A classifier has an output norm for its last step only. See ``checkpoints.fit``."""
+        return key.startswith("out_norms.") and int(key.split(".")[1]) < self.depth - 1
+
+    def _without_unbuilt(self, state: dict[str, Tensor], steps: str) -> dict[str, Tensor]:
+        unbuilt = [f"{steps}.{i}." for i in range(max(self.out_indices) + 1, self.depth)]
+        unbuilt += [f"out_norms.{i}." for i in range(self.depth) if i not in self.out_indices]
+        return {key: value for key, value in state.items() if not key.startswith(tuple(unbuilt))}
+
+    def _freeze(self, count: int, stem: str, steps: str) -> None:
         # In the constructor, because DDP notes which parameters need gradients when it wraps the model.
-        self._frozen_names = list(names)
+        if not -1 <= count <= self.depth:
+            raise InputError(f"frozen_stages must be from -1 to {self.depth}, got {count}")
+        self._frozen_names = [stem] if count >= 0 else []
+        self._frozen_names += [f"{steps}.{i}" for i in range(min(count, max(self.out_indices) + 1))]
+        self._frozen_names += [f"out_norms.{i}" for i in self.out_indices if i < count]
         for name in self._frozen_names:
             self.get_submodule(name).requires_grad_(False).eval()
 

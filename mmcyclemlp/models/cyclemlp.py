@@ -14,9 +14,10 @@ from ..registry import register_model
 from .backbone import Backbone, choose_arch, choose_outputs, run_block
 from .layers.branches import PAPER_BRANCHES, PAPER_STEPSIZE, BranchSettings
 from .layers.downsample import PatchConv, PatchMerging
-from .layers.fusion import apply_norm, is_stock
+from .layers.fusion import apply_norm
 from .layers.mixer import CycleMixer
-from .layers.mlp import MLP, DropPath, add_mlp, is_idle
+from .layers.mlp import MLP
+from .layers.residual import DropPath, add_branch, add_mlp
 
 
 @dataclass(frozen=True)
@@ -58,11 +59,7 @@ class CycleBlock(nn.Module):
         self.drop_path = DropPath(drop_path_rate)
 
     def forward(self, x: Tensor) -> Tensor:
-        normed = apply_norm(self.norm1, x)
-        if is_idle(self.drop_path) and is_stock(self.mixer, CycleMixer):
-            x = self.mixer(normed, residual=x)
-        else:
-            x = x + self.drop_path(self.mixer(normed))
+        x = add_branch(x, self.norm1, self.mixer, CycleMixer, self.drop_path)
         return add_mlp(x, self.norm2, self.mlp, self.drop_path)
 
 
@@ -132,12 +129,11 @@ class CycleMLP(Backbone):
         super().__init__(init_cfg)
         self.arch: Arch = choose_arch(arch, ARCHS, Arch)
         depths, widths = self.arch.depths, self.arch.channels
-        self.out_indices = choose_outputs(out_indices, len(depths))
+        self.depth = len(depths)
+        self.out_indices = choose_outputs(out_indices, self.depth)
         self.out_channels = [widths[i] for i in self.out_indices]
         self.out_strides = [4 << i for i in self.out_indices]
         self._adopts_offsets = (stepsize, dilation, offset_seed, tuple(branches)) == (None, 1, None, PAPER_BRANCHES)
-        if not -1 <= frozen_stages <= len(depths):
-            raise InputError(f"frozen_stages must be from -1 to {len(depths)}, got {frozen_stages}")
 
         window = _pair(PAPER_STEPSIZE if stepsize is None else stepsize, 1)
         rates = (drop_path_rate * i / max(1, sum(depths) - 1) for i in itertools.count())
@@ -156,9 +152,7 @@ class CycleMLP(Backbone):
         # DDP refuses parameters without gradients, so only the stages that are returned get a norm.
         self.out_norms = nn.ModuleDict({str(i): nn.LayerNorm(widths[i]) for i in self.out_indices})
         self._reset_linear_layers()
-        frozen = [f"stages.{i}" for i in range(min(frozen_stages, len(self.stages)))]
-        frozen += [f"out_norms.{i}" for i in self.out_indices if i < frozen_stages]
-        self._freeze(["stem", *frozen] if frozen_stages >= 0 else [])
+        self._freeze(frozen_stages, "stem", "stages")
 
     def _downsample(self, stage: int) -> nn.Module:
         if stage == 0:
@@ -172,27 +166,19 @@ class CycleMLP(Backbone):
         for i, stage in enumerate(self.stages):
             x = stage(x)
             if i in self.out_indices:
-                norm: Any = self.out_norms[str(i)]
-                outputs[i] = apply_norm(norm, x).permute(0, 3, 1, 2)
+                outputs[i] = apply_norm(self.out_norms[str(i)], x).permute(0, 3, 1, 2)
         return tuple(outputs[i] for i in self.out_indices)
 
     def adapt_weights(self, state: dict[str, Tensor]) -> dict[str, Tensor]:
         """Leave out what this ``out_indices`` does not build. See ``checkpoints.fit``."""
-        stages = range(len(self.arch.depths))
-        unbuilt = [f"stages.{i}." for i in stages if i >= len(self.stages)]
-        unbuilt += [f"out_norms.{i}." for i in stages if i not in self.out_indices]
-        if self.arch.swin_style and not any(key.endswith("downsample.norm.weight") for key in state):
-            if "stem.proj.weight" not in state or len(self.stages) > 1:
-                raise InputError(
-                    "CycleMLP-T, -S and -B are reconstructions, since their code was never released, so "
-                    "they load only files trained with this package, not the authors' published ones."
-                )
+        ours = "stem.proj.weight" in state and not any(".gate." in key for key in state)
+        if self.arch.swin_style and not ours:
+            raise InputError(
+                "CycleMLP-T, -S and -B are reconstructions, since their code was never released, so they "
+                "load only files of these sizes trained with this package, not the authors' published ones."
+            )
         self._check_offsets(state, "")
-        return {key: value for key, value in state.items() if not key.startswith(tuple(unbuilt))}
-
-    def may_start_fresh(self, key: str) -> bool:
-        """A classifier has an output norm for the last stage only."""
-        return key.startswith("out_norms.") and int(key.split(".")[1]) < len(self.arch.depths) - 1
+        return self._without_unbuilt(state, "stages")
 
     def _check_offsets(self, state: Mapping[str, Tensor], prefix: str) -> list[Tensor]:
         """Return the offsets in ``state`` if they differ from the model's and may replace them."""

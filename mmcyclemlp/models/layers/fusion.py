@@ -1,5 +1,7 @@
 """Run stock layers through our fused ops, unless a user has replaced, wrapped or hooked them."""
 
+from typing import Any
+
 from torch import Tensor, nn
 from torch.nn.modules import module as all_modules
 
@@ -25,7 +27,7 @@ def add(residual: Tensor | None, x: Tensor) -> Tensor:
     return x if residual is None else residual + x
 
 
-def apply_linear(layer: nn.Linear, x: Tensor, residual: Tensor | None = None) -> Tensor:
+def apply_linear(layer: Any, x: Tensor, residual: Tensor | None = None) -> Tensor:
     """``residual + layer(x)``."""
     if not is_stock(layer, nn.Linear):
         return add(residual, layer(x))
@@ -38,6 +40,6 @@ def is_stock_norm(layer: nn.LayerNorm) -> bool:
     return is_stock(layer, nn.LayerNorm) and layer.bias is not None and layer.bias.ndim == 1
 
 
-def apply_norm(layer: nn.LayerNorm, x: Tensor) -> Tensor:
+def apply_norm(layer: Any, x: Tensor) -> Tensor:
     """``layer(x)``."""
     return functional.layer_norm(x, layer.weight, layer.bias, layer.eps) if is_stock_norm(layer) else layer(x)

@@ -33,11 +33,7 @@ class CycleMixer(nn.Module):
         if self.gate is None:
             return apply_linear(self.proj, sum(outputs[1:], outputs[0]), residual)
         gates = self._gates(torch.stack([output.mean((1, 2)) for output in outputs]).sum(0))
-        weights = gates.to(outputs[0].dtype)[:, :, None, None].unbind(1)
-        mixed = outputs[0] * weights[0]
-        for output, weight in zip(outputs[1:], weights[1:], strict=True):
-            mixed = mixed + output * weight
-        return apply_linear(self.proj, mixed, residual)
+        return apply_linear(self.proj, functional.gated_sum(outputs, gates), residual)
 
     def _run_branch(self, index: int, x: Tensor) -> Tensor:
         branch: Any = self.branches[index]

@@ -1,0 +1,4 @@
+# Table 2 of T2T-ViT's appendix.
+_base_ = "../t2t_vit_14.py"
+
+custom_hooks = []

@@ -1,0 +1,3 @@
+_base_ = "../t2t_vit_14.py"
+
+model = dict(backbone=dict(arch="resnext"))

@@ -1,0 +1,3 @@
+_base_ = "../t2t_vit_14.py"
+
+model = dict(backbone=dict(arch="vit-ghost"), head=dict(in_channels=768))

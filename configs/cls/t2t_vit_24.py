@@ -1,0 +1,4 @@
+_base_ = "../_base_/t2t_vit.py"
+
+model = dict(backbone=dict(arch="24"), head=dict(in_channels=512))
+optim_wrapper = dict(optimizer=dict(weight_decay=0.065))

@@ -1,0 +1,3 @@
+_base_ = "t2t_vit_19.py"
+
+model = dict(backbone=dict(tokenizer="transformer"))

@@ -1,0 +1,3 @@
+_base_ = "t2t_vit_24.py"
+
+model = dict(backbone=dict(tokenizer="transformer"))
