@@ -4,6 +4,9 @@ Models:
   Config: configs/cls/cyclemlp_b1.py
   Metadata:
     Results Source: Table 2
+    Parameters: 15155400
+    FLOPs: 2121523200
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k
@@ -15,6 +18,9 @@ Models:
   Config: configs/cls/cyclemlp_b2.py
   Metadata:
     Results Source: Table 2
+    Parameters: 26802504
+    FLOPs: 3875766272
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k
@@ -26,6 +32,9 @@ Models:
   Config: configs/cls/cyclemlp_b3.py
   Metadata:
     Results Source: Table 2
+    Parameters: 38385720
+    FLOPs: 6830968832
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k
@@ -37,6 +46,9 @@ Models:
   Config: configs/cls/cyclemlp_b4.py
   Metadata:
     Results Source: Table 2
+    Parameters: 51796552
+    FLOPs: 10027163648
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k
@@ -48,6 +60,9 @@ Models:
   Config: configs/cls/cyclemlp_b5.py
   Metadata:
     Results Source: Table 2
+    Parameters: 75747280
+    FLOPs: 12232436736
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k
@@ -59,6 +74,9 @@ Models:
   Config: configs/cls/cyclemlp_tiny.py
   Metadata:
     Results Source: Table 2
+    Parameters: 28269928
+    FLOPs: 4380229632
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k
@@ -69,6 +87,9 @@ Models:
   Config: configs/cls/cyclemlp_small.py
   Metadata:
     Results Source: Table 2
+    Parameters: 49558888
+    FLOPs: 8542027776
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k
@@ -79,6 +100,9 @@ Models:
   Config: configs/cls/cyclemlp_base.py
   Metadata:
     Results Source: Table 2
+    Parameters: 87705064
+    FLOPs: 15165816832
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k
@@ -89,6 +113,9 @@ Models:
   Config: configs/cls/t2t_vit_7.py
   Metadata:
     Results Source: T2T-ViT paper
+    Parameters: 4255694
+    FLOPs: 1146738176
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k
@@ -100,6 +127,9 @@ Models:
   Config: configs/cls/t2t_vit_10.py
   Metadata:
     Results Source: T2T-ViT paper
+    Parameters: 5834702
+    FLOPs: 1516203008
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k
@@ -111,6 +141,9 @@ Models:
   Config: configs/cls/t2t_vit_12.py
   Metadata:
     Results Source: T2T-ViT paper
+    Parameters: 6887374
+    FLOPs: 1762512896
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k
@@ -122,6 +155,9 @@ Models:
   Config: configs/cls/t2t_vit_14.py
   Metadata:
     Results Source: T2T-ViT paper
+    Parameters: 21465806
+    FLOPs: 4783343104
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k
@@ -133,6 +169,9 @@ Models:
   Config: configs/cls/t2t_vit_19.py
   Metadata:
     Results Source: T2T-ViT paper
+    Parameters: 39085070
+    FLOPs: 8479556736
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k
@@ -144,6 +183,9 @@ Models:
   Config: configs/cls/t2t_vit_24.py
   Metadata:
     Results Source: T2T-ViT paper
+    Parameters: 64000974
+    FLOPs: 13661749248
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k
@@ -155,6 +197,9 @@ Models:
   Config: configs/cls/t2t_vit_t_14.py
   Metadata:
     Results Source: T2T-ViT paper
+    Parameters: 21465422
+    FLOPs: 6088721920
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k
@@ -166,6 +211,9 @@ Models:
   Config: configs/cls/t2t_vit_t_19.py
   Metadata:
     Results Source: T2T-ViT paper
+    Parameters: 39084686
+    FLOPs: 9784935552
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k
@@ -177,6 +225,9 @@ Models:
   Config: configs/cls/t2t_vit_t_24.py
   Metadata:
     Results Source: T2T-ViT paper
+    Parameters: 64000590
+    FLOPs: 14967128064
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k
@@ -188,6 +239,9 @@ Models:
   Config: configs/cls/t2t_vit_14_384.py
   Metadata:
     Results Source: T2T-ViT paper
+    Parameters: 21465806
+    FLOPs: 16369780224
+    Counted At: 384x384
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k
@@ -199,6 +253,9 @@ Models:
   Config: configs/cls/t2t_vit_14_cifar10.py
   Metadata:
     Results Source: authors' release
+    Parameters: 21084656
+    FLOPs: 4782962944
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: CIFAR-10
@@ -210,6 +267,9 @@ Models:
   Config: configs/cls/t2t_vit_14_cifar100.py
   Metadata:
     Results Source: authors' release
+    Parameters: 21119306
+    FLOPs: 4782997504
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: CIFAR-100
@@ -221,6 +281,9 @@ Models:
   Config: configs/cls/t2t_vit_19_cifar10.py
   Metadata:
     Results Source: authors' release
+    Parameters: 38640560
+    FLOPs: 8479113216
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: CIFAR-10
@@ -232,6 +295,9 @@ Models:
   Config: configs/cls/t2t_vit_19_cifar100.py
   Metadata:
     Results Source: authors' release
+    Parameters: 38680970
+    FLOPs: 8479153536
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: CIFAR-100

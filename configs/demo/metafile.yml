@@ -2,12 +2,21 @@ Models:
 - Name: demo_det
   In Collection: CycleMLP
   Config: configs/demo/demo_det.py
-  Metadata: {}
+  Metadata:
+    Parameters: 630670
+    FLOPs: 6463316288
+    Counted At: 800x1280
 - Name: demo_cls
   In Collection: CycleMLP
   Config: configs/demo/demo_cls.py
-  Metadata: {}
+  Metadata:
+    Parameters: 462522
+    FLOPs: 95475776
+    Counted At: 224x224
 - Name: demo_seg
   In Collection: CycleMLP
   Config: configs/demo/demo_seg.py
-  Metadata: {}
+  Metadata:
+    Parameters: 480248
+    FLOPs: 1084641088
+    Counted At: 512x512

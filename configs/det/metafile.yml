@@ -4,6 +4,9 @@ Models:
   Config: configs/det/retinanet_cyclemlp_b1.py
   Metadata:
     Results Source: Table 6
+    Parameters: 24893268
+    FLOPs: 194785036288
+    Counted At: 800x1280
   Results:
   - Task: Object Detection
     Dataset: COCO
@@ -14,6 +17,9 @@ Models:
   Config: configs/det/retinanet_cyclemlp_b2.py
   Metadata:
     Results Source: Table 6
+    Parameters: 36540372
+    FLOPs: 230568585216
+    Counted At: 800x1280
   Results:
   - Task: Object Detection
     Dataset: COCO
@@ -24,6 +30,9 @@ Models:
   Config: configs/det/retinanet_cyclemlp_b3.py
   Metadata:
     Results Source: Table 6
+    Parameters: 48123588
+    FLOPs: 290862544896
+    Counted At: 800x1280
   Results:
   - Task: Object Detection
     Dataset: COCO
@@ -34,6 +43,9 @@ Models:
   Config: configs/det/retinanet_cyclemlp_b4.py
   Metadata:
     Results Source: Table 6
+    Parameters: 61534420
+    FLOPs: 356071852032
+    Counted At: 800x1280
   Results:
   - Task: Object Detection
     Dataset: COCO
@@ -44,6 +56,9 @@ Models:
   Config: configs/det/retinanet_cyclemlp_b5.py
   Metadata:
     Results Source: Table 6
+    Parameters: 85917532
+    FLOPs: 401584051200
+    Counted At: 800x1280
   Results:
   - Task: Object Detection
     Dataset: COCO
@@ -54,6 +69,9 @@ Models:
   Config: configs/det/mask_rcnn_cyclemlp_b1.py
   Metadata:
     Results Source: Table 6
+    Parameters: 34810832
+    FLOPs: 213339583488
+    Counted At: 800x1280
   Results:
   - Task: Object Detection
     Dataset: COCO
@@ -65,6 +83,9 @@ Models:
   Config: configs/det/mask_rcnn_cyclemlp_b2.py
   Metadata:
     Results Source: Table 6
+    Parameters: 46457936
+    FLOPs: 249123132416
+    Counted At: 800x1280
   Results:
   - Task: Object Detection
     Dataset: COCO
@@ -76,6 +97,9 @@ Models:
   Config: configs/det/mask_rcnn_cyclemlp_b3.py
   Metadata:
     Results Source: Table 6
+    Parameters: 58041152
+    FLOPs: 309417092096
+    Counted At: 800x1280
   Results:
   - Task: Object Detection
     Dataset: COCO
@@ -87,6 +111,9 @@ Models:
   Config: configs/det/mask_rcnn_cyclemlp_b4.py
   Metadata:
     Results Source: Table 6
+    Parameters: 71451984
+    FLOPs: 374626399232
+    Counted At: 800x1280
   Results:
   - Task: Object Detection
     Dataset: COCO
@@ -98,6 +125,9 @@ Models:
   Config: configs/det/mask_rcnn_cyclemlp_b5.py
   Metadata:
     Results Source: Table 6
+    Parameters: 95253528
+    FLOPs: 420509532160
+    Counted At: 800x1280
   Results:
   - Task: Object Detection
     Dataset: COCO
@@ -109,6 +139,9 @@ Models:
   Config: configs/det/mask_rcnn_cyclemlp_tiny.py
   Metadata:
     Results Source: Table 7
+    Parameters: 47776176
+    FLOPs: 260366832640
+    Counted At: 800x1280
   Results:
   - Task: Object Detection
     Dataset: COCO

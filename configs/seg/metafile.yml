@@ -4,6 +4,9 @@ Models:
   Config: configs/seg/fpn_cyclemlp_b1.py
   Metadata:
     Results Source: Table 8
+    Parameters: 18910070
+    FLOPs: 32522559488
+    Counted At: 512x512
   Results:
   - Task: Semantic Segmentation
     Dataset: ADE20K
@@ -14,6 +17,9 @@ Models:
   Config: configs/seg/fpn_cyclemlp_b2.py
   Metadata:
     Results Source: Table 8
+    Parameters: 30557174
+    FLOPs: 41683812352
+    Counted At: 512x512
   Results:
   - Task: Semantic Segmentation
     Dataset: ADE20K
@@ -24,6 +30,9 @@ Models:
   Config: configs/seg/fpn_cyclemlp_b3.py
   Metadata:
     Results Source: Table 8
+    Parameters: 42140390
+    FLOPs: 57119690752
+    Counted At: 512x512
   Results:
   - Task: Semantic Segmentation
     Dataset: ADE20K
@@ -34,6 +43,9 @@ Models:
   Config: configs/seg/fpn_cyclemlp_b4.py
   Metadata:
     Results Source: Table 8
+    Parameters: 55551222
+    FLOPs: 73814007808
+    Counted At: 512x512
   Results:
   - Task: Semantic Segmentation
     Dataset: ADE20K
@@ -44,6 +56,9 @@ Models:
   Config: configs/seg/fpn_cyclemlp_b5.py
   Metadata:
     Results Source: Table 8
+    Parameters: 79352766
+    FLOPs: 85561420800
+    Counted At: 512x512
   Results:
   - Task: Semantic Segmentation
     Dataset: ADE20K
@@ -54,6 +69,9 @@ Models:
   Config: configs/seg/upernet_cyclemlp_tiny.py
   Metadata:
     Results Source: Table 9
+    Parameters: 59923436
+    FLOPs: 936911831040
+    Counted At: 512x2048
   Results:
   - Task: Semantic Segmentation
     Dataset: ADE20K
@@ -64,6 +82,9 @@ Models:
   Config: configs/seg/upernet_cyclemlp_small.py
   Metadata:
     Results Source: Table 9
+    Parameters: 81212396
+    FLOPs: 1023884918784
+    Counted At: 512x2048
   Results:
   - Task: Semantic Segmentation
     Dataset: ADE20K
@@ -74,6 +95,9 @@ Models:
   Config: configs/seg/upernet_cyclemlp_base.py
   Metadata:
     Results Source: Table 9
+    Parameters: 121216556
+    FLOPs: 1165396803584
+    Counted At: 512x2048
   Results:
   - Task: Semantic Segmentation
     Dataset: ADE20K
@@ -82,4 +106,7 @@ Models:
 - Name: upernet_t2t_vit_14
   In Collection: T2T-ViT
   Config: configs/seg/upernet_t2t_vit_14.py
-  Metadata: {}
+  Metadata:
+    Parameters: 57095442
+    FLOPs: 1244069440000
+    Counted At: 512x2048

@@ -52,7 +52,8 @@ def _require_configured_paths(config: Config, training: bool) -> None:
             ann_file, folders = _configured_paths(dataset)
             if absent := [path for path in (*folders, ann_file) if path and not path.exists()]:
                 raise InputError(
-                    f"The {prefix} data is missing: there is no {absent[0]}. Put it there, or give its folder with --data-root."
+                    f"The {prefix} data is missing: there is no {absent[0]}. Put it there, or give its "
+                    "folder with --data-root."
                 )
 
 

@@ -39,7 +39,8 @@ class Processes:
             raise InputError(f"Need at least one process, and NODE_RANK below NNODES; got {self}")
         if 0 < (gpus := torch.cuda.device_count()) < self.count:
             raise InputError(
-                f"{self.count} processes need {self.count} GPUs, but {gpus} are visible. Ask for {gpus}: the recipe's batch is kept by accumulation."
+                f"{self.count} processes need {self.count} GPUs, but {gpus} are visible. Ask for {gpus}: "
+                "the recipe's batch is kept by accumulation."
             )
 
     def torchrun_arguments(self) -> list[str]:

@@ -37,7 +37,10 @@ def fit_batch(config: Config, world_size: int, images: int | None, is_explicit: 
         loader.batch_size = min(loader.batch_size, max(smallest, round(share / math.ceil(share / loader.batch_size))))
     config.micro_batches = max(1, round(target / (world_size * loader.batch_size)))
     total = world_size * loader.batch_size * config.micro_batches
-    line = f"Global batch {total} = {world_size} processes x {loader.batch_size} images x {config.micro_batches} accumulated"
+    line = (
+        f"Global batch {total} = {world_size} processes x {loader.batch_size} images x {config.micro_batches} "
+        "accumulated"
+    )
     if total < recipe and target < recipe:
         config.global_batch_size = total
         line += f", less than the recipe's {recipe} because there are only {images} images"

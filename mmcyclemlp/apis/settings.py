@@ -32,7 +32,7 @@ def configure(source: ConfigSource, overrides: Mapping[str, Any] | None = None) 
     config = load_config(source)
     try:
         config.merge_from_dict(dict(overrides or {}))
-    except (KeyError, TypeError, IndexError) as error:
+    except (AttributeError, IndexError, KeyError, TypeError) as error:
         raise InputError(f"--cfg-options does not fit {config.filename}: {error}") from error
     task_of(config)
     return config

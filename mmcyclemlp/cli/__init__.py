@@ -10,7 +10,22 @@ from .. import __version__
 from ..errors import InputError
 from .environment import OPENCV_REMEDY
 
-COMMANDS = ("demo", "train", "test", "check-data", "convert", "doctor", "build")
+COMMANDS = (
+    "demo",
+    "train",
+    "test",
+    "predict",
+    "export",
+    "check-data",
+    "convert",
+    "flops",
+    "erf",
+    "resolution",
+    "robustness",
+    "benchmark",
+    "doctor",
+    "build",
+)
 
 
 def build_parser() -> argparse.ArgumentParser:

@@ -3,6 +3,7 @@
 import argparse
 import os
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..errors import InputError
@@ -117,3 +118,26 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 def print_metrics(metrics: dict[str, float]) -> None:
     if metrics and os.environ.get("RANK", "0") == "0":
         print_table(["metric", "value"], [(name, f"{value:.4g}") for name, value in metrics.items()])
+
+
+def add_report(parser: argparse.ArgumentParser, name: str) -> None:
+    parser.add_argument(
+        "--out",
+        type=Path,
+        default=Path(f"work_dirs/{name}.json"),
+        metavar="FILE",
+        help="the JSON report (default: %(default)s)",
+    )
+
+
+def save_report(path: Path, report: object, plotted: bool = False) -> None:
+    from ..data.results import write_json
+
+    write_json(path, report)
+    print(f"Saved {path}" + f" and {path.with_suffix('.png')}" * plotted)
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise ValueError(text)
+    return int(text)

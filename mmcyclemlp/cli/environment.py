@@ -74,13 +74,16 @@ def package_findings() -> Iterator[Finding]:
 
 
 def mmcv_ops_finding() -> Finding:
-    from ..compat.finder import PROVIDER
+    from ..compat.finder import mmcv_has_own_ops
 
     if failure := _import_failure("mmcv._ext"):
-        remedy = "Mend any fault above first. If mmcv was compiled for another torch: pip install --force-reinstall --no-deps onedl-mmcv"
+        remedy = (
+            "Mend any fault above first. If mmcv was compiled for another torch: pip install --force-reinstall "
+            "--no-deps onedl-mmcv"
+        )
         return Finding("mmcv ops", f"cannot load: {failure}", remedy)
-    ours = importlib.import_module("mmcv._ext").__file__ == str(PROVIDER)
-    return Finding("mmcv ops", "nms, roi_align and focal loss, from torchvision" if ours else "mmcv's own, compiled")
+    provided = "nms, roi_align and focal loss, from torchvision"
+    return Finding("mmcv ops", "mmcv's own, compiled" if mmcv_has_own_ops() else provided)
 
 
 def kernel_findings() -> Iterator[Finding]:

@@ -42,9 +42,11 @@ def load_config(source: str | Path | mmengine.Config) -> Config:
     if not isinstance(source, mmengine.Config):
         # mmengine's table of packages lacks ours, and knows mmseg only by its original distribution's name.
         MODULE2PACKAGE.update(mmcyclemlp="mmcyclemlp", mmseg="mmseg")
-        path = str(source) if Path(source).is_file() else config_path(str(source))
+        path = str(source)
+        foreign = "::" in path and not path.startswith("mmcyclemlp::")
+        path = path if foreign or Path(path).is_file() else config_path(path)
         try:
-            source = mmengine.Config.fromfile(path)
+            source = mmengine.Config.fromfile(mmengine.Config._get_cfg_path(path, "")[0] if foreign else path)
         except Exception as error:  # A config is a program, so it can raise anything.
             raise InputError(f"{path}: cannot read this config ({type(error).__name__}: {error})") from error
     config = Config(source.to_dict(), cfg_text=source.text or " ", filename=source.filename)

@@ -19,6 +19,12 @@ class OpsFinder:
         return importlib.util.spec_from_file_location(name, PROVIDER) if name == "mmcv._ext" else None
 
 
+def mmcv_has_own_ops() -> bool:
+    """Whether mmcv was compiled, so that the provider is not used."""
+    spec = importlib.util.find_spec("mmcv._ext")
+    return spec is not None and spec.origin != str(PROVIDER)
+
+
 def install_ops_finder() -> None:
     if OpsFinder not in sys.meta_path:
         sys.meta_path.append(OpsFinder)  # type: ignore[arg-type]

@@ -35,11 +35,11 @@ def _find_files(request: Request) -> dict[str, Path]:
     given = {split: path for split in request.splits if (path := request.options.path(split, "ann"))}
     if len(given) == len(request.splits):
         return given
-    files = [path for path in _json_files(root) if path not in given.values()]
+    files = _json_files(root)
     by_split: dict[str | None, list[Path]] = {split: [path] for split, path in given.items()}
     for path in files:
         split = split_of(path.name) or split_of(str(path.parent.relative_to(root)))
-        if split not in given:
+        if split not in given and (split or path not in given.values()):
             by_split.setdefault(split, []).append(path)
     if "val" in by_split:
         wanted = {split: by_split.get(split) or by_split.get(None, []) for split in request.splits}
@@ -164,7 +164,10 @@ def read(request: Request, needs_masks: bool, filters: dict[str, Any]) -> DataSe
     classes = request.given_classes() or list(dict.fromkeys(names[key] for key in sorted(names)))
     if "all" in files:
         file, facts = files["all"]
-        parts = hold_out(file.images, [image["file_name"] for image in file.images], request, metainfo)
+        # Paths, since a file name depends on which folder the images were found in.
+        paths = [os.path.relpath(file.image_dir / image["file_name"], file.path.parent) for image in file.images]
+        parts = hold_out(file.images, paths, request, metainfo)
         files = {split: (_subset(file, images), facts) for split, images in parts.items()}
     splits = {name: _split(name, *files[name], classes, request, filters) for name in request.splits}
+    metainfo["category_ids"] = [category["id"] for category in files["val"][0].content["categories"]]
     return DataSet({"classes": classes, **metainfo}, splits)

@@ -131,7 +131,8 @@ def locate_images(file: CocoFile, folders: list[Path], flag: str) -> list[str]:
         file.mend(image, "file_name", find(file.image_dir, name) or name)
     if len({image["file_name"] for image in file.images}) < len(set(names)):
         raise InputError(
-            f"{file.path}: different file names lead to one file in {file.image_dir}. Give the right folder with {flag}."
+            f"{file.path}: different file names lead to one file in {file.image_dir}. Give the right folder "
+            f"with {flag}."
         )
     return [os.path.join(file.image_dir, image["file_name"]) for image in file.images]
 

@@ -39,7 +39,8 @@ class Labels:
     def from_prediction(cls, sample: dict[str, Any], classes: Sequence[str]) -> "Labels":
         """From the ``to_dict()`` of a data sample of mmdet, mmseg or mmpretrain."""
         if "pred_sem_seg" in sample:
-            label_map = sample["pred_sem_seg"]["data"][0].cpu().numpy()
+            label_map = sample["pred_sem_seg"]["data"]
+            label_map = label_map.reshape(label_map.shape[-2:]).cpu().numpy()
             return cls(classes, label_map=label_map.astype(np.uint8 if len(classes) <= 256 else np.uint16))
         if "pred_instances" in sample:
             found = sample["pred_instances"]

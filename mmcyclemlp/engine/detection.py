@@ -3,10 +3,15 @@
 from typing import Any
 
 import numpy as np
+import torch
+from mmcv.ops import RoIAlign
 from mmdet.models import FCNMaskHead
 from mmdet.models.roi_heads.mask_heads.fcn_mask_head import _do_paste_mask
 from pycocotools.mask import frPyObjects
 from torch import Tensor
+
+from ..ops import backend_for
+from ..ops.fused.roi_align import roi_align
 
 
 def _run_lengths(patch: np.ndarray, top: int, left: int, height: int, width: int) -> dict[str, Any]:
@@ -53,4 +58,22 @@ class RunLengthMaskHead(FCNMaskHead):
         return coded
 
 
-SUBCLASSES: dict[type, type] = {FCNMaskHead: RunLengthMaskHead}
+class ChannelsLastRoIAlign(RoIAlign):
+    """Runs our kernel on the CPU, in the setting that mmdet's extractors use."""
+
+    def forward(self, input: Tensor, rois: Tensor) -> Tensor:
+        height, width = self.output_size
+        if (
+            not (self.aligned and self.pool_mode == "avg" and height == width)
+            or input.dtype == torch.float64
+            or backend_for(input) != "cpp"
+        ):
+            return super().forward(input, rois)
+        crops = roi_align(
+            input.permute(0, 2, 3, 1).float(), rois.float(), height, self.spatial_scale, self.sampling_ratio
+        )
+        return crops.permute(0, 3, 1, 2).to(input.dtype)
+
+
+SUBCLASSES: dict[type, type] = {RoIAlign: ChannelsLastRoIAlign}
+LEAN_OUTPUTS: dict[type, type] = {FCNMaskHead: RunLengthMaskHead}

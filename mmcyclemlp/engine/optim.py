@@ -32,7 +32,7 @@ def can_mix_precision() -> bool:
     return False
 
 
-def AmpOptimWrapper(loss_scale: Any = "dynamic", dtype: Any = None, **kwargs: Any) -> OptimWrapper:  # noqa: N802
+def AmpOptimWrapper(loss_scale: Any = "dynamic", dtype: Any = None, **kwargs: Any) -> OptimWrapper:
     """mmengine's mixed precision on a GPU, and bfloat16 on a CPU that has the instructions."""
     if not can_mix_precision():
         return OptimWrapper(**kwargs)

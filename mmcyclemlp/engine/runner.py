@@ -73,11 +73,12 @@ class Runner(mmengine.runner.Runner):
         return logger
 
     def build_model(self, model: Any) -> nn.Module:
-        # Stock visualisers and other metrics expect masks as arrays.
-        metrics = dicts_in([self.cfg.get("val_evaluator"), self.cfg.get("test_evaluator")])
+        # Stock visualisers, test-time augmentation and other metrics need the full outputs.
+        evaluators = [self.cfg.get("val_evaluator"), self.cfg.get("test_evaluator")]
+        plain = all(str(metric.get("type")).endswith(("CocoMetric", "IoUMetric")) for metric in dicts_in(evaluators))
         draws = any(hook.get("draw") for hook in dicts_in(self.cfg.get("default_hooks")))
-        coded_masks = not draws and all(str(metric.get("type")).endswith("CocoMetric") for metric in metrics)
-        return streamline(super().build_model(model), coded_masks)
+        built = super().build_model(model)
+        return streamline(built, lean_outputs=plain and not draws and bare_model(built) is built)
 
     def wrap_model(self, model_wrapper_cfg: dict | None, model: nn.Module) -> nn.Module:
         if not self.distributed or get_device() != "cpu" or model_wrapper_cfg is not None:
@@ -189,6 +190,8 @@ class Runner(mmengine.runner.Runner):
         config = copy.deepcopy(self.cfg)
         config.merge_from_dict({"randomness.seed": self.seed, "resume": False, "launcher": "none"})
         config.pop("resume_from", None)
+        if "test_pipeline" in config and config.get("test_dataloader"):  # mmseg's inference_model reads this copy.
+            config.test_pipeline = config.test_dataloader.dataset.get("pipeline", config.test_pipeline)
         folder = self.log_dir if self._train_loop is None else self.work_dir
         path = Path(folder, Path(self.cfg.filename or "config").with_suffix(".py").name)
         if path.exists() and path.samefile(self.cfg.filename or self.log_dir):  # Never write over the user's own file.

@@ -9,8 +9,13 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from ..checkpoints import load_backbone, split_init_cfg
+from ..compat.finder import mmcv_has_own_ops
 from ..errors import InputError
 from ..ops import backend, backend_for
+from .layers.fusion import apply_norm
+
+# mmcv's compiled RoIAlign ignores strides, so it would silently misread a channels-last map.
+_CONTIGUOUS_OUTPUTS = mmcv_has_own_ops()
 
 
 def choose_arch(arch: str | Mapping[str, Any], table: Mapping[str, Any], row_type: type) -> Any:
@@ -53,6 +58,7 @@ class Backbone(BaseModule):
 
     depth: int
     out_indices: tuple[int, ...]
+    out_norms: nn.ModuleDict
 
     def __init__(self, init_cfg: dict | list[dict] | None) -> None:
         super().__init__(init_cfg)
@@ -65,6 +71,11 @@ class Backbone(BaseModule):
                 nn.init.normal_(module.weight, std=0.02)
                 if module.bias is not None:
                     nn.init.zeros_(module.bias)
+
+    def _output(self, index: int, x: Tensor) -> Tensor:
+        """Norm the result of step ``index``, and move its channels to axis 1."""
+        out = apply_norm(self.out_norms[str(index)], x).movedim(-1, 1)
+        return out.contiguous() if _CONTIGUOUS_OUTPUTS else out
 
     def may_start_fresh(self, key: str) -> bool:
         """A classifier has an output norm for its last step only. See ``checkpoints.fit``."""

@@ -14,7 +14,6 @@ from ..registry import register_model
 from .backbone import Backbone, choose_arch, choose_outputs, run_block
 from .layers.branches import PAPER_BRANCHES, PAPER_STEPSIZE, BranchSettings
 from .layers.downsample import PatchConv, PatchMerging
-from .layers.fusion import apply_norm
 from .layers.mixer import CycleMixer
 from .layers.mlp import MLP
 from .layers.residual import DropPath, add_branch, add_mlp
@@ -92,7 +91,7 @@ def _describe(tables: Sequence[Tensor]) -> str:
 
 @register_model
 class CycleMLP(Backbone):
-    """The CycleMLP backbone. It returns one channels-last (N, C, H, W) map for each of ``out_indices``.
+    """The CycleMLP backbone. It returns one (N, C, H, W) map for each of ``out_indices``.
 
     Args:
         arch: ``b1`` to ``b5``, ``tiny``, ``small``, ``base``, or a dict with the fields of ``Arch``.
@@ -166,7 +165,7 @@ class CycleMLP(Backbone):
         for i, stage in enumerate(self.stages):
             x = stage(x)
             if i in self.out_indices:
-                outputs[i] = apply_norm(self.out_norms[str(i)], x).permute(0, 3, 1, 2)
+                outputs[i] = self._output(i, x)
         return tuple(outputs[i] for i in self.out_indices)
 
     def adapt_weights(self, state: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -13,7 +13,6 @@ from torch import Tensor, nn
 from ..errors import InputError
 from ..registry import register_model
 from .backbone import Backbone, choose_arch, choose_outputs, run_block
-from .layers.fusion import apply_norm
 from .layers.mlp import MLP
 from .layers.tokenizers import ConvTokenizer, PerformerLayer, SoftSplit, TokenLayer, TokensToToken
 from .layers.transformer import Attention, GhostMLP, TransformerBlock, Transition
@@ -137,7 +136,8 @@ class T2TViT(Backbone):
         tokenizer = tokenizer or self.arch.tokenizer
         if tokenizer not in _TOKENIZERS or out_type not in ("cls_token", "featmap"):
             raise InputError(
-                f"tokenizer is one of {', '.join(_TOKENIZERS)}, and out_type cls_token or featmap; got {tokenizer!r} and {out_type!r}"
+                f"tokenizer is one of {', '.join(_TOKENIZERS)}, and out_type cls_token or featmap; got "
+                f"{tokenizer!r} and {out_type!r}"
             )
         kernels = kernels or ((16,) if tokenizer == "patch" else (7, 3, 3))
         strides = strides or (kernels if tokenizer == "patch" else _PAPER_STRIDES)
@@ -178,7 +178,7 @@ class T2TViT(Backbone):
             tokens = run_block(block, tokens, self.with_cp)
             if i in self.out_indices:
                 wanted = tokens[:, 0] if self.out_type == "cls_token" else tokens[:, 1:].unflatten(1, grid)
-                outputs[i] = apply_norm(self.out_norms[str(i)], wanted).movedim(-1, 1)
+                outputs[i] = self._output(i, wanted)
         return tuple(outputs[i] for i in self.out_indices)
 
     def adapt_weights(self, state: dict[str, Tensor]) -> dict[str, Tensor]:

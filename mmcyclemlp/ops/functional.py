@@ -68,6 +68,7 @@ def conv3x3(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """``F.conv2d(x, weight, bias, padding=1)`` for a 3x3 filter, by Winograd's method where that pays."""
     if not (
         x.ndim == 4
+        and x.is_contiguous(memory_format=torch.channels_last)
         and x.dtype == weight.dtype == torch.float32
         and backend_for(x) == "cpp"
         and not torch.is_autocast_enabled("cpu")

@@ -8,11 +8,11 @@ import torch
 import torch.nn.functional as F
 from mmdet.models.losses.focal_loss import py_sigmoid_focal_loss
 
-from mmcyclemlp.compat.finder import PROVIDER
+from mmcyclemlp.compat.finder import mmcv_has_own_ops
 
 from ..helpers import assert_close, run
 
-pytestmark = [pytest.mark.lane, pytest.mark.skipif(mmcv._ext.__file__ != str(PROVIDER), reason="mmcv has its own ops")]
+pytestmark = [pytest.mark.lane, pytest.mark.skipif(mmcv_has_own_ops(), reason="mmcv has its own ops")]
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
@@ -110,3 +110,12 @@ def test_a_real_extension_wins_even_when_it_is_broken(source, outcome, tmp_path)
     (tmp_path / "mmcv" / "_ext.py").write_text(source)
     result = run("python", "-c", "import mmcyclemlp, mmcv._ext; print(mmcv._ext.NAME)", check=False)
     assert (result.stdout + result.stderr).strip().endswith(outcome)
+
+
+def test_beside_a_compiled_mmcv_the_maps_are_contiguous(tmp_path):
+    (tmp_path / "mmcv").mkdir()
+    for name in ("__init__.py", "_ext.py"):
+        (tmp_path / "mmcv" / name).touch()
+    script = "import torch\nfrom mmcyclemlp.models import CycleMLP\n"
+    script += "print(CycleMLP('b1', out_indices=0)(torch.ones(1, 3, 9, 9))[0].stride())"
+    assert run("python", "-c", script).stdout.strip() == "(256, 4, 2, 1)"

@@ -9,10 +9,10 @@ from torch import nn
 from torch.nn.utils import prune
 
 from mmcyclemlp import InputError, ops
-from mmcyclemlp.analysis.baselines import released
+from mmcyclemlp.analysis.baselines import SlicedCycleFC, released
 from mmcyclemlp.checkpoints import load_backbone
 from mmcyclemlp.models import CycleMLP
-from mmcyclemlp.models.layers.sliced import SlicedCycleFC, with_cycle_fc_as
+from mmcyclemlp.models.layers.cycle_fc import with_cycle_fc_as
 
 from ..helpers import NARROW, assert_close, golden, golden_input, randomised, released_state, save_released
 

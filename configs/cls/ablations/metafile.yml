@@ -4,6 +4,9 @@ Models:
   Config: configs/cls/ablations/cyclemlp_b2_channel_fc.py
   Metadata:
     Results Source: Table 1
+    Parameters: 26802504
+    FLOPs: 3875766272
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k
@@ -14,6 +17,9 @@ Models:
   Config: configs/cls/ablations/cyclemlp_b2_spatial_fc.py
   Metadata:
     Results Source: Table 1
+    Parameters: 44499318
+    FLOPs: 4889832960
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k
@@ -24,6 +30,9 @@ Models:
   Config: configs/cls/ablations/cyclemlp_b2_no_width.py
   Metadata:
     Results Source: Table 4
+    Parameters: 24457288
+    FLOPs: 3571834880
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k
@@ -34,6 +43,9 @@ Models:
   Config: configs/cls/ablations/cyclemlp_b2_no_height.py
   Metadata:
     Results Source: Table 4
+    Parameters: 24457288
+    FLOPs: 3571834880
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k
@@ -44,6 +56,9 @@ Models:
   Config: configs/cls/ablations/cyclemlp_b2_no_channel.py
   Metadata:
     Results Source: Table 4
+    Parameters: 24462536
+    FLOPs: 3571834880
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k
@@ -54,6 +69,9 @@ Models:
   Config: configs/cls/ablations/cyclemlp_b2_two_width.py
   Metadata:
     Results Source: Table 4
+    Parameters: 26802504
+    FLOPs: 3875766272
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k
@@ -64,6 +82,9 @@ Models:
   Config: configs/cls/ablations/cyclemlp_b2_two_height.py
   Metadata:
     Results Source: Table 4
+    Parameters: 26802504
+    FLOPs: 3875766272
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k
@@ -74,6 +95,9 @@ Models:
   Config: configs/cls/ablations/cyclemlp_b2_step3.py
   Metadata:
     Results Source: Table 5
+    Parameters: 26802504
+    FLOPs: 3875766272
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k
@@ -84,6 +108,9 @@ Models:
   Config: configs/cls/ablations/cyclemlp_b2_step5.py
   Metadata:
     Results Source: Table 5
+    Parameters: 26802504
+    FLOPs: 3875766272
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k
@@ -94,6 +121,9 @@ Models:
   Config: configs/cls/ablations/cyclemlp_b2_step7.py
   Metadata:
     Results Source: Table 5
+    Parameters: 26802504
+    FLOPs: 3875766272
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k
@@ -104,6 +134,9 @@ Models:
   Config: configs/cls/ablations/cyclemlp_b2_step9.py
   Metadata:
     Results Source: Table 5
+    Parameters: 26802504
+    FLOPs: 3875766272
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k
@@ -114,6 +147,9 @@ Models:
   Config: configs/cls/ablations/cyclemlp_b2_dilated.py
   Metadata:
     Results Source: Table 13
+    Parameters: 26802504
+    FLOPs: 3875766272
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k
@@ -124,6 +160,9 @@ Models:
   Config: configs/cls/ablations/cyclemlp_b2_random1.py
   Metadata:
     Results Source: Table 13
+    Parameters: 26802504
+    FLOPs: 3875766272
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k
@@ -134,6 +173,9 @@ Models:
   Config: configs/cls/ablations/cyclemlp_b2_random2.py
   Metadata:
     Results Source: Table 13
+    Parameters: 26802504
+    FLOPs: 3875766272
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k
@@ -144,6 +186,9 @@ Models:
   Config: configs/cls/ablations/cyclemlp_b2_random3.py
   Metadata:
     Results Source: Table 13
+    Parameters: 26802504
+    FLOPs: 3875766272
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k
@@ -154,6 +199,9 @@ Models:
   Config: configs/cls/ablations/cyclemlp_b2_conv_100e.py
   Metadata:
     Results Source: Table 14
+    Parameters: 34273608
+    FLOPs: 5089624064
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k
@@ -164,6 +212,9 @@ Models:
   Config: configs/cls/ablations/cyclemlp_b2_step3_100e.py
   Metadata:
     Results Source: Table 14
+    Parameters: 26802504
+    FLOPs: 3875766272
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k
@@ -174,6 +225,9 @@ Models:
   Config: configs/cls/ablations/cyclemlp_b2_step7x2.py
   Metadata:
     Results Source: Table 15
+    Parameters: 26802504
+    FLOPs: 3875766272
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k
@@ -184,6 +238,9 @@ Models:
   Config: configs/cls/ablations/cyclemlp_b2_step7x3.py
   Metadata:
     Results Source: Table 15
+    Parameters: 26802504
+    FLOPs: 3875766272
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k
@@ -194,6 +251,9 @@ Models:
   Config: configs/cls/ablations/cyclemlp_b2_step4x4.py
   Metadata:
     Results Source: Table 15
+    Parameters: 26802504
+    FLOPs: 3875766272
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k
@@ -204,6 +264,9 @@ Models:
   Config: configs/cls/ablations/t2t_vit_c_14.py
   Metadata:
     Results Source: T2T-ViT paper
+    Parameters: 21346344
+    FLOPs: 4586251776
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k
@@ -214,6 +277,9 @@ Models:
   Config: configs/cls/ablations/t2t_vit_wide.py
   Metadata:
     Results Source: T2T-ViT paper
+    Parameters: 25000910
+    FLOPs: 5229223936
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k
@@ -224,6 +290,9 @@ Models:
   Config: configs/cls/ablations/t2t_vit_resnext.py
   Metadata:
     Results Source: T2T-ViT paper
+    Parameters: 21465806
+    FLOPs: 4783343104
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k
@@ -234,6 +303,9 @@ Models:
   Config: configs/cls/ablations/t2t_vit_se.py
   Metadata:
     Results Source: T2T-ViT paper
+    Parameters: 21723854
+    FLOPs: 4783601152
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k
@@ -244,6 +316,9 @@ Models:
   Config: configs/cls/ablations/t2t_vit_dense.py
   Metadata:
     Results Source: T2T-ViT paper
+    Parameters: 23617750
+    FLOPs: 5275982528
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k
@@ -254,6 +329,9 @@ Models:
   Config: configs/cls/ablations/t2t_vit_ghost.py
   Metadata:
     Results Source: T2T-ViT paper
+    Parameters: 16173518
+    FLOPs: 3797195776
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k
@@ -264,6 +342,9 @@ Models:
   Config: configs/cls/ablations/vit_s16.py
   Metadata:
     Results Source: T2T-ViT paper
+    Parameters: 48754408
+    FLOPs: 9888884736
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k
@@ -274,6 +355,9 @@ Models:
   Config: configs/cls/ablations/vit_deep_narrow.py
   Metadata:
     Results Source: T2T-ViT paper
+    Parameters: 24405352
+    FLOPs: 5182884864
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k
@@ -284,6 +368,9 @@ Models:
   Config: configs/cls/ablations/vit_shallow_wide.py
   Metadata:
     Results Source: T2T-ViT paper
+    Parameters: 48193512
+    FLOPs: 9562144768
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k
@@ -294,6 +381,9 @@ Models:
   Config: configs/cls/ablations/vit_dense.py
   Metadata:
     Results Source: T2T-ViT paper
+    Parameters: 38684856
+    FLOPs: 8060535936
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k
@@ -304,6 +394,9 @@ Models:
   Config: configs/cls/ablations/vit_se.py
   Metadata:
     Results Source: T2T-ViT paper
+    Parameters: 49344232
+    FLOPs: 9889474560
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k
@@ -314,6 +407,9 @@ Models:
   Config: configs/cls/ablations/vit_resnext.py
   Metadata:
     Results Source: T2T-ViT paper
+    Parameters: 48754408
+    FLOPs: 9888884736
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k
@@ -324,6 +420,9 @@ Models:
   Config: configs/cls/ablations/vit_ghost.py
   Metadata:
     Results Source: T2T-ViT paper
+    Parameters: 32248552
+    FLOPs: 6635415552
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k
@@ -334,6 +433,9 @@ Models:
   Config: configs/cls/ablations/t2t_vit_14_no_mixup.py
   Metadata:
     Results Source: appendix, Table 2
+    Parameters: 21465806
+    FLOPs: 4783343104
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k
@@ -344,6 +446,9 @@ Models:
   Config: configs/cls/ablations/t2t_vit_14_no_cutmix.py
   Metadata:
     Results Source: appendix, Table 2
+    Parameters: 21465806
+    FLOPs: 4783343104
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k
@@ -354,6 +459,9 @@ Models:
   Config: configs/cls/ablations/t2t_vit_14_no_randaugment.py
   Metadata:
     Results Source: appendix, Table 2
+    Parameters: 21465806
+    FLOPs: 4783343104
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k
@@ -364,6 +472,9 @@ Models:
   Config: configs/cls/ablations/t2t_vit_14_no_erasing.py
   Metadata:
     Results Source: appendix, Table 2
+    Parameters: 21465806
+    FLOPs: 4783343104
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k
@@ -374,6 +485,9 @@ Models:
   Config: configs/cls/ablations/t2t_vit_14_no_smoothing.py
   Metadata:
     Results Source: appendix, Table 2
+    Parameters: 21465806
+    FLOPs: 4783343104
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k
@@ -384,6 +498,9 @@ Models:
   Config: configs/cls/ablations/t2t_vit_14_no_drop_path.py
   Metadata:
     Results Source: appendix, Table 2
+    Parameters: 21465806
+    FLOPs: 4783343104
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k
@@ -394,6 +511,9 @@ Models:
   Config: configs/cls/ablations/t2t_vit_14_no_ema.py
   Metadata:
     Results Source: appendix, Table 2
+    Parameters: 21465806
+    FLOPs: 4783343104
+    Counted At: 224x224
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k
@@ -402,16 +522,28 @@ Models:
 - Name: t2t_vit_14_kernels_10_6_6
   In Collection: T2T-ViT
   Config: configs/cls/ablations/t2t_vit_14_kernels_10_6_6.py
-  Metadata: {}
+  Metadata:
+    Parameters: 22494272
+    FLOPs: 5265634816
+    Counted At: 224x224
 - Name: t2t_vit_14_kernels_7_5_5
   In Collection: T2T-ViT
   Config: configs/cls/ablations/t2t_vit_14_kernels_7_5_5.py
-  Metadata: {}
+  Metadata:
+    Parameters: 22057678
+    FLOPs: 5014554112
+    Counted At: 224x224
 - Name: t2t_vit_14_strides_4_4_1
   In Collection: T2T-ViT
   Config: configs/cls/ablations/t2t_vit_14_strides_4_4_1.py
-  Metadata: {}
+  Metadata:
+    Parameters: 21465806
+    FLOPs: 4706272768
+    Counted At: 224x224
 - Name: t2t_vit_14_strides_4_1_4
   In Collection: T2T-ViT
   Config: configs/cls/ablations/t2t_vit_14_strides_4_1_4.py
-  Metadata: {}
+  Metadata:
+    Parameters: 21465806
+    FLOPs: 5091624448
+    Counted At: 224x224

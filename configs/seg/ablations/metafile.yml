@@ -4,6 +4,9 @@ Models:
   Config: configs/seg/ablations/fpn_cyclemlp_b2_channel_fc.py
   Metadata:
     Results Source: Table 1
+    Parameters: 30557174
+    FLOPs: 41683812352
+    Counted At: 512x512
   Results:
   - Task: Semantic Segmentation
     Dataset: ADE20K
@@ -14,6 +17,9 @@ Models:
   Config: configs/seg/ablations/fpn_cyclemlp_b2_step3.py
   Metadata:
     Results Source: Table 5
+    Parameters: 30557174
+    FLOPs: 41683812352
+    Counted At: 512x512
   Results:
   - Task: Semantic Segmentation
     Dataset: ADE20K
@@ -24,6 +30,9 @@ Models:
   Config: configs/seg/ablations/fpn_cyclemlp_b2_step5.py
   Metadata:
     Results Source: Table 5
+    Parameters: 30557174
+    FLOPs: 41683812352
+    Counted At: 512x512
   Results:
   - Task: Semantic Segmentation
     Dataset: ADE20K
@@ -34,6 +43,9 @@ Models:
   Config: configs/seg/ablations/fpn_cyclemlp_b2_step7.py
   Metadata:
     Results Source: Table 5
+    Parameters: 30557174
+    FLOPs: 41683812352
+    Counted At: 512x512
   Results:
   - Task: Semantic Segmentation
     Dataset: ADE20K
@@ -44,6 +56,9 @@ Models:
   Config: configs/seg/ablations/fpn_cyclemlp_b2_step9.py
   Metadata:
     Results Source: Table 5
+    Parameters: 30557174
+    FLOPs: 41683812352
+    Counted At: 512x512
   Results:
   - Task: Semantic Segmentation
     Dataset: ADE20K
@@ -54,6 +69,9 @@ Models:
   Config: configs/seg/ablations/fpn_cyclemlp_b2_step7x2.py
   Metadata:
     Results Source: Table 15
+    Parameters: 30557174
+    FLOPs: 41683812352
+    Counted At: 512x512
   Results:
   - Task: Semantic Segmentation
     Dataset: ADE20K
@@ -64,6 +82,9 @@ Models:
   Config: configs/seg/ablations/fpn_cyclemlp_b2_step7x3.py
   Metadata:
     Results Source: Table 15
+    Parameters: 30557174
+    FLOPs: 41683812352
+    Counted At: 512x512
   Results:
   - Task: Semantic Segmentation
     Dataset: ADE20K
@@ -74,6 +95,9 @@ Models:
   Config: configs/seg/ablations/fpn_cyclemlp_b2_step4x4.py
   Metadata:
     Results Source: Table 15
+    Parameters: 30557174
+    FLOPs: 41683812352
+    Counted At: 512x512
   Results:
   - Task: Semantic Segmentation
     Dataset: ADE20K

@@ -1,9 +1,15 @@
 """The Cycle Fully-Connected layer."""
 
+import copy
+from collections.abc import Callable
+from typing import TypeVar
+
 import torch
 from torch import Tensor, nn
 
 from ...ops import cycle_fc, cycle_offsets
+
+Model = TypeVar("Model", bound=nn.Module)
 
 
 class CycleFC(nn.Module):
@@ -41,3 +47,12 @@ class CycleFC(nn.Module):
 
     def extra_repr(self) -> str:
         return f"{self.weight.shape[1]}, {self.weight.shape[0]}"
+
+
+def with_cycle_fc_as(model: Model, replacement: Callable[[CycleFC], nn.Module]) -> Model:
+    """A copy of ``model`` with each Cycle FC replaced."""
+    model = copy.deepcopy(model)
+    for name, module in list(model.named_modules()):
+        if type(module) is CycleFC:
+            model.set_submodule(name, replacement(module))
+    return model

@@ -1,0 +1,68 @@
+"""ImageNet-C (Hendrycks and Dietterich, 2019): its layout, its corruptions and its score."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+
+from ..data.splits import contents, subfolders
+from ..errors import InputError, some
+
+SEVERITIES = (1, 2, 3, 4, 5)
+# AlexNet's top-1 error on each corruption, averaged over the severities. The score is relative to it.
+ALEXNET_ERRORS = {
+    "gaussian_noise": 0.886428,
+    "shot_noise": 0.894468,
+    "impulse_noise": 0.922640,
+    "defocus_blur": 0.819880,
+    "glass_blur": 0.826268,
+    "motion_blur": 0.785948,
+    "zoom_blur": 0.798360,
+    "snow": 0.866816,
+    "frost": 0.826572,
+    "fog": 0.819324,
+    "brightness": 0.564592,
+    "contrast": 0.853204,
+    "elastic_transform": 0.646056,
+    "pixelate": 0.717840,
+    "jpeg_compression": 0.606500,
+}
+
+
+def find_corruptions(root: Path, names: Sequence[str]) -> dict[str, Path]:
+    """The folder of each corruption: in ``root``, or one level down, as in ``noise/`` and ``blur/``."""
+    top = subfolders(root)
+    found = {name: path for folder in top.values() for name, path in subfolders(folder).items()} | top
+    absent = [
+        f"{name}/{level}"
+        for name in names
+        for level in SEVERITIES
+        if not (found.get(name, root / name) / str(level)).is_dir()
+    ]
+    if absent:
+        raise InputError(
+            f"{root}: it lacks {some(absent)} of ImageNet-C's layout; found {contents(root)}. For a folder "
+            "of clean images, add --generate."
+        )
+    return {name: found[name] for name in names}
+
+
+def corrupted(image: np.ndarray, name: str, severity: int, seed: int) -> np.ndarray:
+    """A BGR image with one corruption from the ``imagecorruptions`` library, the same for the same seed."""
+    from imagecorruptions import corrupt, corruption_dict
+
+    np.random.seed(seed)
+    seeded = {"seed": seed} if "seed" in inspect.signature(corruption_dict[name]).parameters else {}
+    return corrupt(np.ascontiguousarray(image[..., ::-1]), severity, name, **seeded)[..., ::-1].copy()
+
+
+def corruption_errors(errors: Mapping[str, Sequence[float]]) -> dict[str, float]:
+    """CE, in percent of AlexNet's error, from each corruption's top-1 errors as fractions."""
+    return {name: 100 * fmean(by_severity) / ALEXNET_ERRORS[name] for name, by_severity in errors.items()}
+
+
+def mean_corruption_error(errors: Mapping[str, Sequence[float]]) -> float | None:
+    """mCE. It is defined only over all fifteen corruptions."""
+    return fmean(corruption_errors(errors).values()) if errors.keys() == ALEXNET_ERRORS.keys() else None

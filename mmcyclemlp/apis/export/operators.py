@@ -1,0 +1,55 @@
+"""Two operators with fixed output shapes, and the standard ONNX ops that they become."""
+
+from typing import Any
+
+import torch
+import torchvision
+from onnxscript import opset18 as op
+from torch import Tensor
+
+OPSET = 18
+
+
+@torch.library.custom_op("mmcyclemlp::survivors", mutates_args=())
+def survivors(boxes: Tensor, scores: Tensor, iou_threshold: float, limit: int) -> Tensor:
+    """(N, K) ``scores``, with -1 for all but the best ``limit`` boxes of each image that NMS keeps."""
+    out = torch.full_like(scores, -1)
+    for image_boxes, image_scores, image_out in zip(boxes, scores, out, strict=True):
+        kept = torchvision.ops.nms(image_boxes, image_scores, iou_threshold)[:limit]
+        image_out[kept] = image_scores[kept]
+    return out
+
+
+def _survivors(boxes: Any, scores: Any, iou_threshold: float, limit: int) -> Any:
+    limits = op.Constant(value_ints=[limit]), op.Constant(value_floats=[iou_threshold])
+    kept = op.Gather(op.NonMaxSuppression(boxes, op.Unsqueeze(scores, [1]), *limits), [0, 2], axis=1)
+    return op.ScatterND(op.Expand(op.Constant(value_float=-1.0), op.Shape(scores)), kept, op.GatherND(scores, kept))
+
+
+@torch.library.custom_op("mmcyclemlp::crops", mutates_args=())
+def crops(features: Tensor, boxes: Tensor, images: Tensor, size: int, scale: float, sampling_ratio: int) -> Tensor:
+    """Aligned RoIAlign of (K, 4) ``boxes``, each in the image that ``images`` gives."""
+    rois = torch.cat([images[:, None].to(boxes.dtype), boxes], 1)
+    return torchvision.ops.roi_align(features, rois, size, scale, sampling_ratio, aligned=True)
+
+
+def _crops(features: Any, boxes: Any, images: Any, size: int, scale: float, sampling_ratio: int) -> Any:
+    return op.RoiAlign(
+        features,
+        boxes,
+        images,
+        output_height=size,
+        output_width=size,
+        spatial_scale=scale,
+        sampling_ratio=sampling_ratio,
+    )
+
+
+survivors.register_fake(lambda boxes, scores, *_: torch.empty_like(scores))
+crops.register_fake(
+    lambda features, boxes, images, size, *_: features.new_empty(boxes.shape[0], features.shape[1], size, size)
+)
+TRANSLATIONS: dict[Any, Any] = {
+    torch.ops.mmcyclemlp.survivors.default: _survivors,
+    torch.ops.mmcyclemlp.crops.default: _crops,
+}

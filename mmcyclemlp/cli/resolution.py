@@ -1,0 +1,37 @@
+"""Measure a classifier's accuracy over test sizes (Figure 3)."""
+
+import argparse
+
+from . import arguments
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    arguments.add_config(parser)
+    parser.add_argument("checkpoint", help="a path or a URL")
+    parser.add_argument(
+        "--data-root",
+        default="data/imagenet",
+        metavar="DIR",
+        help="class folders, or a folder with val/ (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--sizes",
+        nargs="+",
+        type=arguments.positive,
+        default=range(128, 385, 32),
+        metavar="N",
+        help="default: 128 to 384 in steps of 32",
+    )
+    arguments.add_report(parser, "resolution")
+
+
+def run(args: argparse.Namespace) -> None:
+    from ..analysis.plots import plot_resolution
+    from ..apis import load_model
+    from ..apis.analyses import accuracy_by_size
+
+    model = load_model(args.config, args.checkpoint, cfg_options=arguments.cfg_options(args))
+    accuracies = accuracy_by_size(model, args.data_root, args.sizes)
+    arguments.print_table(["size", "top-1 (%)"], [(size, f"{top1:.2f}") for size, top1 in accuracies.items()])
+    plot_resolution(accuracies, args.out.with_suffix(".png"))
+    arguments.save_report(args.out, {"checkpoint": args.checkpoint, "top1": accuracies}, plotted=True)

@@ -1,0 +1,45 @@
+"""Measure a classifier's error under ImageNet-C's corruptions (Table 10)."""
+
+import argparse
+
+from . import arguments
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    arguments.add_config(parser)
+    parser.add_argument("checkpoint", help="a path or a URL")
+    parser.add_argument(
+        "--data-root",
+        default="data/imagenet-c",
+        metavar="DIR",
+        help="holds CORRUPTION/SEVERITY/CLASS/ (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--generate", action="store_true", help="--data-root holds clean class folders: corrupt them on the fly"
+    )
+    parser.add_argument("--corruptions", nargs="+", metavar="NAME", help="default: all fifteen, which mCE needs")
+    arguments.add_report(parser, "robustness")
+
+
+def run(args: argparse.Namespace) -> None:
+    from ..analysis import robustness
+    from ..apis import load_model
+    from ..apis.analyses import errors_by_corruption
+
+    model = load_model(args.config, args.checkpoint, cfg_options=arguments.cfg_options(args))
+    errors = errors_by_corruption(
+        model, args.data_root, args.corruptions or list(robustness.ALEXNET_ERRORS), args.generate
+    )
+    relative, mean = robustness.corruption_errors(errors), robustness.mean_corruption_error(errors)
+    source = (
+        "generated corruptions, not comparable with published ImageNet-C figures"
+        if args.generate
+        else "stored corruptions"
+    )
+    rows = [(name, *(f"{100 * error:.1f}" for error in errors[name]), f"{relative[name]:.1f}") for name in errors]
+    arguments.print_table(["corruption", *(f"error {level} (%)" for level in robustness.SEVERITIES), "CE"], rows)
+    print(f"mCE {'needs all fifteen corruptions' if mean is None else f'{mean:.1f}'} ({source})")
+    arguments.save_report(
+        args.out,
+        {"checkpoint": args.checkpoint, "generated": args.generate, "errors": errors, "CE": relative, "mCE": mean},
+    )

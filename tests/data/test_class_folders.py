@@ -1,0 +1,59 @@
+import shutil
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+
+from mmcyclemlp import InputError
+
+from .common import attach, loaded
+
+
+@pytest.fixture
+def root(shapes):
+    return Path(shutil.copytree(shapes["cls"], "cls")).absolute()
+
+
+def named_samples(config, loader):
+    dataset = loaded(config, loader)
+    infos = map(dataset.get_data_info, range(len(dataset)))
+    return {info["img_path"]: dataset.metainfo["classes"][info["gt_label"]] for info in infos}
+
+
+def test_classes_match_by_name_when_a_split_lacks_one(root):
+    shutil.rmtree(root / "val/circle")
+    (root / "train/.ipynb_checkpoints").mkdir()
+    (root / "train/square/.DS_Store").touch()
+    config, _ = attach("cyclemlp_b1", root)
+    assert config.model.head.num_classes == config.data_preprocessor.num_classes == 3
+    assert config.val_evaluator.topk == (1,)
+    for loader in ("train", "val"):
+        samples = named_samples(config, loader)
+        assert samples == {str(path): path.parent.name for path in root.glob(f"{loader}/*/*.jpg")}
+
+
+def test_unsplit_folders_are_held_out_from(root):
+    config, data = attach("cyclemlp_b1", root / "train")
+    train, val = named_samples(config, "train"), named_samples(config, "val")
+    assert (len(train), len(val), len(train | val)) == (43, 5, 48)
+    assert named_samples(attach("cyclemlp_b1", root / "train", known=data.metainfo)[0], "test") == val
+
+
+def test_twelve_bit_images_are_scaled_to_their_own_range(root):
+    expected = loaded(attach("cyclemlp_b1", root)[0], "val")[0]["img"]
+    for path in list(root.glob("*/*/*.jpg")):
+        cv2.imwrite(str(path.with_suffix(".png")), np.round(cv2.imread(str(path)) * (4095 / 255)).astype(np.uint16))
+        path.unlink()
+    assert np.array_equal(loaded(attach("cyclemlp_b1", root)[0], "val")[0]["img"], expected)
+
+
+def test_an_unknown_class(root):
+    (root / "val/circle").rename(root / "val/circles")
+    with pytest.raises(InputError, match="unknown class 'circles'"):
+        attach("cyclemlp_b1", root)
+
+
+def test_a_checkpoint_without_names_is_not_scored_on_other_classes(root):
+    with pytest.raises(InputError, match=r"has 3 classes .* config has 1000"):
+        attach("cyclemlp_b1", root, known={})

@@ -1,0 +1,155 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from mmcyclemlp import InputError
+
+from .common import attach, loaded, score
+
+CONFIG = "fpn_cyclemlp_b1"
+NAMES = ["background", "circle", "square", "triangle"]
+VOC_COLOURS = np.array([[0, 0, 0], [128, 0, 0], [0, 128, 0], [128, 128, 0]], np.uint8)
+OWN_COLOURS = np.array([[10, 10, 90], [250, 50, 83], [51, 221, 255], [3, 3, 3]], np.uint8)
+
+
+@pytest.fixture
+def root(shapes):
+    return Path(shutil.copytree(shapes["seg"], "seg")).absolute()
+
+
+def rewrite(root, change):
+    for path in sorted((root / "annotations").glob("*/*.png")):
+        changed = change(np.array(Image.open(path)))
+        (changed if isinstance(changed, Image.Image) else Image.fromarray(changed)).save(path)
+
+
+def with_palette(indices, colours):
+    image = Image.fromarray(indices.astype(np.uint8))
+    image.putpalette(colours.tobytes())
+    return image
+
+
+def palette_of_its_own(mask):
+    order = np.random.default_rng(int(mask.sum())).permutation(4)
+    return with_palette(np.argsort(order)[mask], VOC_COLOURS[order])
+
+
+def cvat_colours(root):
+    rewrite(root, lambda mask: OWN_COLOURS[mask])
+    (root / "classes.txt").unlink()
+    lines = [f"{name}:{r},{g},{b}::" for name, (r, g, b) in zip(NAMES, OWN_COLOURS, strict=True)]
+    (root / "labelmap.txt").write_text("\r\n".join(["# label:color_rgb:parts:actions", *lines]), encoding="utf-8-sig")
+
+
+def camvid(root):
+    for split in ("train", "val"):
+        (root / "images" / split).rename(root / split)
+        (root / "annotations" / split).rename(root / f"{split}annot")
+
+
+def voc(root):
+    (root / "ImageSets/Segmentation").mkdir(parents=True)
+    for old, new in (("images", "JPEGImages"), ("annotations", "SegmentationClass")):
+        for split in ("train", "val"):
+            (root / f"ImageSets/Segmentation/{split}.txt").write_text(
+                "\n".join(sorted(p.stem for p in (root / old / split).iterdir()))
+            )
+            shutil.copytree(root / old / split, root / new, dirs_exist_ok=True)
+        shutil.rmtree(root / old)
+    root.rename("VOC2012")
+    shutil.move("VOC2012", root / "VOC2012")
+
+
+def labels(config, loader="val"):
+    dataset = loaded(config, loader)
+    return np.stack([dataset[i]["gt_seg_map"] for i in range(len(dataset))])
+
+
+def clean_labels(shapes):
+    return np.stack([Image.open(path) for path in sorted((shapes["seg"] / "annotations/val").iterdir())])
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda root: None,
+        lambda root: rewrite(root, lambda mask: with_palette(mask, OWN_COLOURS)),
+        lambda root: rewrite(root, palette_of_its_own),
+        lambda root: rewrite(root, lambda mask: VOC_COLOURS[mask]),
+        lambda root: rewrite(root, lambda mask: np.dstack([mask] * 3)),
+        lambda root: rewrite(root, lambda mask: mask.astype(np.uint16)),
+        lambda root: [
+            path.rename(path.with_name(f"{path.stem}_mask.PNG")) for path in list(root.glob("annotations/*/*"))
+        ],
+        cvat_colours,
+        camvid,
+        voc,
+    ],
+)
+def test_every_kind_of_mask_gives_the_same_labels_and_a_perfect_score(root, shapes, spoil):
+    spoil(root)
+    config, data = attach(CONFIG, root)
+    assert data.metainfo["classes"] == NAMES
+    assert config.model.decode_head.num_classes == 4
+    expected = clean_labels(shapes)
+    assert np.array_equal(labels(config), expected)
+    assert np.array_equal(labels(attach(CONFIG, root, known=data.metainfo)[0], "test"), expected)
+    pairs = zip(torch.from_numpy(expected).long(), torch.from_numpy(labels(config)), strict=True)
+    samples = [{"pred_sem_seg": {"data": a}, "gt_sem_seg": {"data": b}} for a, b in pairs]
+    assert score(config, loaded(config, "val"), samples)["mIoU"] == 100
+
+
+@pytest.mark.parametrize("save", [lambda mask: 255 * (mask > 0).astype(np.uint8), lambda mask: mask > 0])
+def test_white_is_the_object_in_a_black_and_white_mask(root, shapes, save):
+    rewrite(root, save)
+    config, _ = attach(CONFIG, root, classes=["background", "shape"])
+    assert np.array_equal(labels(config), clean_labels(shapes) > 0)
+
+
+def test_a_void_value_is_ignored_and_the_checkpoint_remembers_it(root, shapes):
+    (root / "classes.txt").unlink()
+    config, data = attach(CONFIG, root, ignore_index=["3"])
+    expected = np.where(clean_labels(shapes) == 3, 255, clean_labels(shapes))
+    assert data.metainfo["classes"] == ["0", "1", "2"]
+    assert np.array_equal(labels(config), expected)
+    assert np.array_equal(labels(attach(CONFIG, root, known=data.metainfo)[0], "test"), expected)
+
+
+def test_ade20k_alone_drops_its_zero(root, shapes):
+    (root / "classes.txt").unlink()
+    for path in list(root.glob("*/*/*")):
+        path.rename(path.with_name(f"ADE_{path.name}"))
+    config, data = attach(CONFIG, root)
+    assert data.metainfo["classes"][:2] == ["wall", "building"] and config.model.decode_head.num_classes == 150
+    assert np.array_equal(labels(config), clean_labels(shapes) - np.uint8(1))
+
+
+def one_mask(root, image, suffix=".png"):
+    path = root / "annotations/val/val_0002.png"
+    path.unlink()
+    if image is not None:
+        image.save(path.with_suffix(suffix))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda root: one_mask(root, Image.new("L", (64, 64), 9)), r"val_0002\.png: the value 9 is out of range"),
+        (lambda root: one_mask(root, Image.new("L", (60, 64))), r"val_0002\.jpg is 64x64, its labels 60x64"),
+        (lambda root: one_mask(root, None), r"no mask for 1 images: .*val_0002\.jpg"),
+        (lambda root: (root / "images/val/val_0002.jpg").unlink(), r"no image for 1 masks: .*val_0002\.png"),
+        (lambda root: one_mask(root, Image.new("L", (64, 64)), ".jpg"), "Save masks as PNG"),
+        (lambda root: one_mask(root, Image.open(root / "images/val/val_0001.jpg")), "more than 256 colours"),
+        (lambda root: rewrite(root, lambda mask: mask * 85), "--ignore-index none"),
+        (lambda root: rewrite(root, lambda mask: OWN_COLOURS[mask]), "name:r,g,b"),
+        (lambda root: (root / "annotations").rename(root / "truth"), "found classes.txt, images/, truth/.*--train-ann"),
+    ],
+)
+def test_what_cannot_be_read_rightly_is_refused(root, spoil, message):
+    spoil(root)
+    with pytest.raises(InputError, match=f"(?s){message}"):
+        attach(CONFIG, root)

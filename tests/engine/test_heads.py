@@ -1,0 +1,115 @@
+"""Streamlined parts give what the stock ones do."""
+
+import copy
+import json
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from mmdet.evaluation import CocoMetric as StockCocoMetric
+from pycocotools.mask import decode, encode
+
+from mmcyclemlp import apis
+from mmcyclemlp.apis.benchmark import random_labels
+from mmcyclemlp.apis.model import build_model
+from mmcyclemlp.apis.settings import configure
+from mmcyclemlp.data.coco_file import mask_of
+from mmcyclemlp.engine import label_maps
+from mmcyclemlp.engine.coco_metric import CocoMetric
+from mmcyclemlp.engine.detection import _run_lengths
+from mmcyclemlp.engine.heads import streamline
+from mmcyclemlp.ops.fused import conv
+
+from ..helpers import SHORT_RUNS, assert_close
+
+
+@pytest.mark.parametrize("family", ["retinanet", "mask_rcnn", "fpn"])
+def test_losses_and_gradients_equal_the_stock_models(family, monkeypatch):
+    monkeypatch.setattr(conv, "pays", lambda *_: True)
+    config, task, options = SHORT_RUNS[family]
+    stock = build_model(configure(config, options))
+    ours = streamline(copy.deepcopy(stock), lean_outputs=True)
+    images, labels = torch.randn(2, 3, 64, 96), random_labels(task, (2, 64, 96), "cpu")
+    losses = []
+    for model in (ours, stock):
+        torch.manual_seed(0)
+        losses.append(model.parse_losses(model(images, copy.deepcopy(labels), "loss"))[0])
+        losses[-1].backward()
+    assert {type(m) for m in ours.modules()} > {type(m) for m in ours.modules()} & {type(m) for m in stock.modules()}
+    assert_close(*losses, 1e-5)
+    assert_close(*(torch.cat([p.grad.flatten() for p in model.parameters()]) for model in (ours, stock)), 1e-3)
+
+
+def test_run_lengths_of_a_patch():
+    draw = np.random.default_rng(0)
+    for _ in range(200):
+        (top, bottom), (left, right) = np.sort(draw.integers(0, [[5], [6]], (2, 2)))
+        image = np.zeros((4, 5), bool, order="F")
+        image[top:bottom, left:right] = draw.random((bottom - top, right - left)) < 0.8
+        assert _run_lengths(image[top:bottom, left:right], top, left, 4, 5) == encode(image)
+
+
+def test_large_label_maps_equal_the_argmax(monkeypatch):
+    scores = torch.randn(1, 12, 9, 11) - torch.arange(12)[:, None, None]
+    monkeypatch.setattr(label_maps, "_SCORES_AT_ONCE", 1)
+    assert 1 < len(label_maps._contenders(scores[0])) < 12
+    expected = F.interpolate(scores, (50, 71), mode="bilinear")[0].argmax(0)
+    assert torch.equal(label_maps._best_classes(scores, (50, 71), False).long(), expected)
+
+
+@pytest.mark.parametrize("size", [(100, 37), (33, 64), (20, 121)])
+def test_sliding_windows_cover_every_pixel(size, monkeypatch):
+    for name, value in (("MAX_WHOLE_PIXELS", 0), ("_WINDOW", 32), ("_MARGIN", 4)):
+        monkeypatch.setattr(label_maps, name, value)
+
+    def blur(image, mode=None):
+        return F.avg_pool2d(image, 5, 1, 2)
+
+    blur.align_corners, image = False, torch.randn(1, 3, *size)
+    (found,) = label_maps.label_maps(blur, image, [{"ori_shape": size}])
+    assert torch.equal(found.long(), blur(image)[0].argmax(0))
+
+
+def noisy_predictions(content, copies):
+    draw = np.random.default_rng(0)
+    for image in content["images"]:
+        truth = [a for a in content["annotations"] if a["image_id"] == image["id"]] * copies
+        boxes = np.array([a["bbox"] for a in truth]) + draw.normal(0, 2, (len(truth), 4))
+        masks = [np.roll(decode(mask_of(a, image)), draw.integers(-4, 5), 0) for a in truth]
+        found = {
+            "bboxes": torch.tensor(
+                np.c_[boxes[:, :2], boxes[:, :2] + boxes[:, 2:]].reshape(-1, 4), dtype=torch.float32
+            ),
+            "labels": torch.tensor([a["category_id"] - 1 if draw.random() < 0.8 else 0 for a in truth]),
+            "scores": torch.tensor(draw.random(len(truth)), dtype=torch.float32),
+            "masks": [encode(np.asfortranarray(mask)) for mask in masks],
+        }
+        yield {"img_id": image["id"], "ori_shape": (64, 64), "pred_instances": found}
+
+
+def evaluate(kind, path, samples, **options):
+    metric = kind(str(path), metric=["bbox", "segm"], **options)
+    metric.dataset_meta = {"classes": ("circle", "square", "triangle")}
+    metric.process({}, copy.deepcopy(samples))
+    return metric.evaluate(len(samples))
+
+
+@pytest.mark.lane
+@pytest.mark.parametrize(("copies", "options"), [(2, {}), (130, {}), (2, {"classwise": True})])
+def test_the_compiled_evaluator_gives_pycocotools_numbers(copies, options, shapes, tmp_path):
+    content = json.loads((shapes["det"] / "annotations/instances_val.json").read_text())
+    content["categories"].append({"id": 9, "name": "not predicted"})
+    content["annotations"][2]["iscrowd"] = 1
+    (tmp_path / "truth.json").write_text(json.dumps(content))
+    samples = list(noisy_predictions(content, copies))
+    expected = evaluate(StockCocoMetric, tmp_path / "truth.json", samples, **options)
+    assert 0 < expected["coco/segm_mAP"] < 1
+    assert evaluate(CocoMetric, tmp_path / "truth.json", samples, **options) == expected
+
+
+def test_no_detections_score_zero(trained):
+    ours = trained("retinanet")
+    assert set(
+        apis.test(ours.config, ours.checkpoint, work_dir="none", cfg_options={"model.test_cfg.score_thr": 1.0}).values()
+    ) == {0}

@@ -1,0 +1,54 @@
+#!/usr/bin/env bash
+# Check the GPU path in under 8 minutes: tests, mixed-precision training on NCCL, and the benchmark.
+# Runs from a source tree that is not installed. usage: tools/check_gpu.sh [OUT_DIR]
+set -uo pipefail
+TOOLS=$(dirname "$(realpath "$0")")
+source "$TOOLS/_python.sh"
+out=$(realpath -m "${1:-work_dirs/check_gpu}")
+export PYTHON PYTHONPATH=$TOOLS/..${PYTHONPATH:+:$PYTHONPATH}
+mkdir -p "$out"
+
+gpus=$("$PYTHON" -c "import torch; print(min(2, torch.cuda.device_count()))") || exit 1
+if ((gpus == 0)); then
+    echo "error: torch sees no GPU" >&2
+    exit 1
+fi
+
+# step NAME SECONDS COMMAND...: leaves NAME.log and one row of the table.
+step() {
+    local start=$SECONDS result=ok
+    timeout --kill-after=5 "$2" "${@:3}" >"$out/$1.log" 2>&1 || result="FAILED ($?)"
+    printf '%-12s %-12s %4d s\n' "$1" "$result" $((SECONDS - start)) >"$out/$1.row"
+}
+
+train() {
+    "$PYTHON" -c "import pathlib, sys; from mmcyclemlp.data.synthetic import generate
+generate(pathlib.Path(sys.argv[1]), sys.argv[2], train=32, val=8, size=256)" "$out/data_$1" "$2"
+    step "$1" 170 "$TOOLS/dist_train.sh" "$3" "$gpus" --amp --pretrained none --overwrite \
+        --data-root "$out/data_$1" --work-dir "$out/$1" --cfg-options "$4"
+}
+
+echo "Tests and training, side by side..."
+names=(doctor tests retinanet mask_rcnn fpn classifier benchmark compiled)
+rm -f "$out"/*.row
+step doctor 170 "$PYTHON" -m mmcyclemlp doctor &
+step tests 230 "$PYTHON" -m pytest -q -m gpu -p no:cacheprovider "$TOOLS/../tests" &
+train retinanet det retinanet_cyclemlp_b2 train_cfg.max_epochs=1 &
+train mask_rcnn det mask_rcnn_cyclemlp_b2 train_cfg.max_epochs=1 &
+train fpn seg fpn_cyclemlp_b2 train_cfg.max_iters=16 &
+train classifier cls cyclemlp_b2 train_cfg.max_epochs=2 &
+wait
+
+echo "The benchmark, alone..."
+step benchmark 80 "$PYTHON" -m mmcyclemlp benchmark --suite inference training kernels --out "$out/benchmark.json"
+# torch.compile takes minutes for each shape, so only the first is compared here.
+step compiled 150 "$PYTHON" -m mmcyclemlp benchmark --suite generic --rows 1 --out "$out/compiled.json"
+
+grep -h '^|\|^CycleMLP' "$out/benchmark.log" "$out/compiled.log"
+echo
+status=0
+for name in "${names[@]}"; do
+    cat "$out/$name.row" && grep -q ' ok ' "$out/$name.row" || status=1
+done
+echo "Logs: $out"
+exit $status
