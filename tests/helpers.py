@@ -114,7 +114,11 @@ def _both(key, value):
     return {f"{loader}_dataloader.dataset.pipeline.{key}": value for loader in ("val", "test")}
 
 
-_SMALL = {"randomness.seed": 0, **{f"{loader}_dataloader.num_workers": 0 for loader in ("train", "val", "test")}}
+_SMALL = {"randomness.seed": 0} | {
+    f"{loader}_dataloader.{key}": value
+    for loader in ("train", "val", "test")
+    for key, value in (("num_workers", 0), ("persistent_workers", False))
+}
 _NARROW = {**_SMALL, "model.backbone.arch": {"_delete_": True, **NARROW}}
 _DET = {**_NARROW, "train_dataloader.dataset.pipeline.2.scale": (64, 64), **_both("1.scale", (64, 64))}
 _SEG = {

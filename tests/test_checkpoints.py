@@ -2,6 +2,7 @@ import functools
 import http.server
 import os
 import threading
+from pathlib import Path
 
 import pytest
 import torch
@@ -12,7 +13,7 @@ from mmcyclemlp.checkpoints import load_backbone, read_checkpoint, write_checkpo
 from mmcyclemlp.cli import main
 from mmcyclemlp.models import CycleMLP
 
-from .helpers import NARROW, released_state, save_released
+from .helpers import NARROW, SHORT_RUNS, released_state, save_released, weights
 
 pytestmark = pytest.mark.lane
 LAST_PROJECTION = ("stages.3.blocks.1.mixer.proj.weight", "network.6.1.attn.proj.weight")
@@ -148,6 +149,18 @@ def test_a_detector_is_not_tested_with_a_backbones_weights(b1_file, shapes):
     options = {"model.bbox_head.num_classes": 3}
     with pytest.raises(InputError, match=r"CycleMLP_B1\.pth: it has no weights that fit .*scored at random"):
         apis.test("retinanet_cyclemlp_b1", b1_file, data=apis.DataOptions(str(shapes["det"])), cfg_options=options)
+
+
+def test_the_authors_file_through_load_from_and_the_test_command(b1_file, state, shapes):
+    options = {key: value for key, value in SHORT_RUNS["cyclemlp"][2].items() if not key.startswith("model.")}
+    options |= {"load_from": b1_file, "optim_wrapper.optimizer.lr": 0, "param_scheduler": [], "train_cfg.max_epochs": 1}
+    options |= {"train_dataloader.dataset.indices": 8, "optim_wrapper.type": "OptimWrapper"}
+    data = apis.DataOptions(str(shapes["cls"]), classes=["circle", "square", "triangle", *map(str, range(997))])
+    apis.train("cyclemlp_b1", work_dir="run", data=data, cfg_options=options)
+    assert torch.equal(weights("run/epoch_1.pth")[f"backbone.{LAST_PROJECTION[0]}"], state[LAST_PROJECTION[1]])
+    for source, out in ((b1_file, "theirs"), ("run/epoch_1.pth", "ours")):
+        apis.test("cyclemlp_b1", source, data=data, cfg_options=options, out=out)
+    assert Path("theirs/predictions.json").read_text() == Path("ours/predictions.json").read_text()
 
 
 def test_convert_gives_the_same_classifier(b1_file, state):

@@ -56,9 +56,9 @@ def _run(model: Any, image: Tensor, counter: _Counter) -> None:
     for kind, regions in (("bbox", _PROPOSALS), ("mask", _DETECTIONS)):
         heads = getattr(getattr(model, "roi_head", None), f"{kind}_head", None)
         extractors = getattr(getattr(model, "roi_head", None), f"{kind}_roi_extractor", None)
-        extractor = extractors[0] if isinstance(extractors, nn.ModuleList) else extractors
+        extractor: Any = extractors[0] if isinstance(extractors, nn.ModuleList) else extractors
         for head in heads if isinstance(heads, nn.ModuleList) else [heads] * (heads is not None):
-            crops = image.new_empty(regions, extractor.out_channels, *extractor.roi_layers[0].output_size)  # type: ignore[union-attr]
+            crops = image.new_empty(regions, extractor.out_channels, *extractor.roi_layers[0].output_size)
             counter.run("roi_head", head, crops)
             counter.uncounted["roi_align"] += 1
 

@@ -2,6 +2,7 @@
 
 import itertools
 import platform
+import re
 import statistics
 import time
 from collections.abc import Callable, Mapping
@@ -46,7 +47,7 @@ def peak_megabytes(call: Call, device: str) -> float:
         return (torch.cuda.max_memory_allocated() - before) / 1e6
     with torch.autograd.profiler.profile(profile_memory=True) as profile:
         call()
-    events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]  # type: ignore[union-attr]
+    events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
     return (
         max(itertools.accumulate(event.nbytes() for event in sorted(events, key=lambda event: event.start_ns()))) / 1e6
     )
@@ -64,7 +65,7 @@ def describe_machine(device: str) -> dict[str, Any]:
     """What a figure depends on."""
     processor = platform.processor() or platform.machine()
     if (info := Path("/proc/cpuinfo")).exists():
-        fields = dict(map(str.strip, line.split(":", 1)) for line in info.read_text().splitlines() if ":" in line)
+        fields = dict(re.findall(r"(?m)^(.*?)\s*: (.*)$", info.read_text()))
         if "model name" in fields:
             processor = f"{fields['model name']} (family {fields.get('cpu family')}, model {fields.get('model')})"
     return {

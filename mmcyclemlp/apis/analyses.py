@@ -27,7 +27,7 @@ from .settings import ConfigSource, configure, lookup, task_of
 
 # The sizes that the sources of the paper's tables count at. Table 9 follows Swin's 512x2048.
 _COUNTING_SIZES = {"cls": (224, 224), "det": (800, 1280), "seg": (512, 512), "UPerHead": (512, 2048)}
-_PACK = {"type": "PackInputs"}
+_PACK: dict[str, Any] = {"type": "PackInputs"}
 _BATCH_SIZE = 64
 
 
@@ -139,7 +139,8 @@ def errors_by_corruption(
             with global_generator:
                 return robustness.corrupted(image, name, severity, zlib.crc32(ascii((Path(path).name, name)).encode()))
 
-        steps = [{"type": "CenterCrop", "crop_size": 224}, _PACK]  # ImageNet-C is stored at 224: no resizing.
+        # ImageNet-C is stored at 224, so there is no resizing.
+        steps: list[dict[str, Any]] = [{"type": "CenterCrop", "crop_size": 224}, _PACK]
         return 1 - (
             _accuracy(model, clean, steps, corrupt)
             if generate

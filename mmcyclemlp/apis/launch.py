@@ -122,7 +122,7 @@ def run_distributed(config: Config, training: bool, processes: Processes) -> dic
 
     config.launcher = "pytorch"
     search_path = os.pathsep.join(
-        dict.fromkeys(os.path.abspath(entry) for entry in [Path(__file__).parents[2], *sys.path])
+        dict.fromkeys(os.path.abspath(entry) for entry in [str(Path(__file__).parents[2]), *sys.path])
     )
     variables = {**processes.environment(), **os.environ, "PYTHONPATH": search_path}
     logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)

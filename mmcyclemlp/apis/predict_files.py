@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..data.drawing import draw
-from ..data.images import SUFFIXES, list_images
+from ..data.images import is_image, list_images
 from ..data.results import json_list, output_names, records
 from ..errors import InputError
 from .inference import iter_predictions, load_image, preprocessing
@@ -24,12 +24,7 @@ def expand_inputs(inputs: Sequence[str], out_dir: Path) -> list[str]:
             paths.append(given)
             continue
         matches = [given] if os.path.isdir(given) else sorted(glob.glob(given, recursive=True))
-        found = [
-            p
-            for m in matches
-            for p in (list_images(m) if os.path.isdir(m) else [m])
-            if Path(p).suffix.lower() in SUFFIXES
-        ]
+        found = [p for m in matches for p in (list_images(m) if os.path.isdir(m) else [m]) if is_image(p)]
         found = [path for path in found if not os.path.realpath(path).startswith(ours)]
         if not found and (matches or glob.has_magic(given)):
             raise InputError(f"{given}: no images there")

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from functools import reduce
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import mmengine
 
@@ -11,7 +11,7 @@ from ..compat.config import Config, dicts_in, load_config
 from ..errors import InputError
 from ..paths import CONFIGS
 
-ConfigSource = str | Path | mmengine.Config
+ConfigSource: TypeAlias = str | Path | mmengine.Config
 _TASKS = {"mmpretrain": "cls", "mmdet": "det", "mmseg": "seg"}
 
 

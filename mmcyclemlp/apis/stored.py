@@ -56,9 +56,9 @@ def _names_in(parts: Any) -> set[str]:
 
 @functools.cache
 def _trusted_names() -> set[str]:
-    """What the shipped recipes build. Between them, their base files name it all."""
+    """What the shipped recipes build. Their base files name nearly all of it."""
     bases = (load_config(path) for path in sorted((CONFIGS / "_base_").glob("*.py")))
-    return {"BN", "GN"}.union(*(_names_in(_inference_parts(base)) for base in bases))
+    return {"BN", "GN", "MultiLevelNeck"}.union(*(_names_in(_inference_parts(base)) for base in bases))
 
 
 def stored_config(checkpoint: Mapping[str, Any], source: str) -> Config:
@@ -67,7 +67,7 @@ def stored_config(checkpoint: Mapping[str, Any], source: str) -> Config:
     if "model" not in parts:
         raise InputError(f"{source}: it holds no config. Name one with --config (in Python, the first argument).")
     for part in dicts_in(parts["model"]):
-        for key in ("init_cfg", "pretrained"):
+        for key in ("init_cfg", "pretrained", "class_weight"):  # Only training reads these, and they name pickles.
             part.pop(key, None)
     # A registry imports and calls any dotted name, and mmcv evaluates the type of an NMS.
     if unknown := sorted(_names_in(parts) - _trusted_names()):

@@ -98,10 +98,10 @@ def kernel_findings() -> Iterator[Finding]:
         subject = f"Cycle FC on {torch.cuda.get_device_name() if device == 'cuda' else 'the CPU'}"
         name, reason = default_backend(device)
         if name == "reference":
-            remedy = "It works, but slowly. " + (
+            advice = "It works, but slowly. " + (
                 "Run `mmcyclemlp build` once that is mended." if device == "cpu" else "pip install triton"
             )
-            yield Finding(subject, f"plain PyTorch: {reason}", remedy)
+            yield Finding(subject, f"plain PyTorch: {reason}", advice)
             continue
         error = largest_error(device)
         remedy = (

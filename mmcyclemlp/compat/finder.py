@@ -27,4 +27,4 @@ def mmcv_has_own_ops() -> bool:
 
 def install_ops_finder() -> None:
     if OpsFinder not in sys.meta_path:
-        sys.meta_path.append(OpsFinder)  # type: ignore[arg-type]
+        sys.meta_path.append(OpsFinder)

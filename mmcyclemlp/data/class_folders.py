@@ -7,24 +7,31 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from mmengine.logging import print_log
 
-from ..errors import InputError
-from .images import check_images, list_images
+from ..errors import InputError, some
+from .images import check_images, is_image, list_files
 from .labels import Labels
-from .splits import SPLIT_NAMES, DataSet, Request, Split, child, contents, hold_out, require_known, subfolders
+from .splits import SPLIT_NAMES, DataSet, Request, Split, child, contents, hold_out, require_known
 
 Samples = list[tuple[str, str]]
 
 
 def list_samples(folder: Path) -> Samples:
     """(path, class name) for each image under the class folders of ``folder``."""
-    samples = [
-        (path, unicodedata.normalize("NFC", name))
-        for name, sub in subfolders(folder).items()
-        for path in list_images(sub)
-    ]
+    samples, unused, start = [], [], len(os.path.join(folder, ""))
+    for path in list_files(folder):
+        name, is_inside, _ = path[start:].partition(os.sep)
+        if is_inside and is_image(path):
+            samples.append((path, unicodedata.normalize("NFC", name)))
+        else:
+            unused.append(path[start:])
     if not samples:
         raise InputError(f"{folder}: expected a folder of images for each class; found {contents(folder)}")
+    if unused:
+        print_log(
+            f"{folder}: left out {len(unused)} files that are not images in a class folder: {some(unused)}", "current"
+        )
     return samples
 
 

@@ -42,7 +42,7 @@ def draw(image: np.ndarray, labels: Labels, min_score: float = 0.3, long_side: i
     size = (max(1, round(image.shape[1] * scale)), max(1, round(image.shape[0] * scale)))
     pixels = cv2.resize(image, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR)[..., ::-1].copy()
     colours = palette(len(labels.classes))
-    indices = [] if labels.labels is None else labels.labels
+    indices: list[int] = [] if labels.labels is None else labels.labels.tolist()
     texts = (
         labels.names
         if labels.scores is None
@@ -52,7 +52,7 @@ def draw(image: np.ndarray, labels: Labels, min_score: float = 0.3, long_side: i
     shown = [i for i in range(len(indices)) if labels.scores is None or labels.scores[i] >= min_score]
 
     if labels.label_map is not None:
-        label_map = cv2.resize(labels.label_map, size, interpolation=cv2.INTER_NEAREST_EXACT)
+        label_map = cv2.resize(labels.label_map, size, interpolation=cv2.INTER_NEAREST_EXACT).astype(np.intp)
         known = label_map < len(colours)
         pixels[known] = pixels[known] // 2 + np.array(colours, np.uint8)[label_map[known]] // 2
         areas = np.bincount(label_map[known], minlength=len(colours))

@@ -26,16 +26,26 @@ Result = TypeVar("Result")
 
 def is_hidden(name: str) -> bool:
     """Whether a file or folder is the system's litter rather than the user's data."""
-    return name.startswith(".") or name in ("__MACOSX", "@eaDir")
+    return name.startswith(".") or name in ("__MACOSX", "@eaDir", "Thumbs.db", "desktop.ini")
+
+
+def list_files(folder: str | Path) -> list[str]:
+    """The visible files in and below ``folder``, sorted."""
+    found = []
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        folders[:] = [name for name in folders if not is_hidden(name)]
+        found += [os.path.join(parent, name) for name in names if not is_hidden(name)]
+    return sorted(found)
+
+
+def is_image(path: str) -> bool:
+    """Whether the name is that of an image that we read."""
+    return path[path.rfind(".") :].lower() in SUFFIXES
 
 
 def list_images(folder: str | Path) -> list[str]:
     """The images in and below ``folder``, sorted."""
-    found = []
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        folders[:] = [name for name in folders if not is_hidden(name)]
-        found += [f"{parent}/{n}" for n in names if n[n.rfind(".") :].lower() in SUFFIXES and not is_hidden(n)]
-    return sorted(found)
+    return list(filter(is_image, list_files(folder)))
 
 
 @contextmanager
@@ -155,7 +165,9 @@ def check_images(paths: Sequence[str], label_sizes: Sequence[tuple[int, int] | N
     Labelling tools differ on whether they apply EXIF orientation. The label sizes tell which did.
     """
     headers = read_all(functools.partial(read_header, decode=decode), paths)
-    wrong, turned, stored = [], [], []
+    wrong: list[str] = []
+    turned: list[str] = []
+    stored: list[str] = []
     for path, header, size in zip(paths, headers, label_sizes, strict=True):
         if size is not None and size not in (header.size, header.upright_size):
             wrong.append(f"{path} is {'x'.join(map(str, header.upright_size))}, its labels {size[0]}x{size[1]}")

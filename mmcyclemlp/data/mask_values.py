@@ -161,10 +161,10 @@ def choose_coding(
     if found == {0, 255} and len(names) == 2 and not ignored:
         return Coding(names, [0, 255], [])
     # Names count up from value 0. The list may name the ignored values too, or skip them.
-    skipping: list[Value] = [value for value in range(len(names) + len(ignored)) if value not in ignored][: len(names)]
     if all(isinstance(value, int) and value < len(names) for value in real):
         return _without(ignored, names, list(range(len(names))))
-    return Coding(names, skipping, ignored)
+    skipping: list[Value] = [value for value in range(len(names) + len(ignored)) if value not in ignored]
+    return Coding(names, skipping[: len(names)], ignored)
 
 
 def _without(ignored: list[Value], names: list[str], values: list[Value]) -> Coding:

@@ -59,7 +59,8 @@ def generate(root: Path, task: str, train: int, val: int, size: int = 128, seed:
     """Write ``train`` and ``val`` images under ``root``, in the usual layout of ``task``: cls, det or seg."""
     rng = np.random.default_rng(seed)
     for split, count in (("train", train), ("val", val)):
-        images, objects = [], []
+        images: list[dict[str, Any]] = []
+        objects: list[dict[str, Any]] = []
         for number in range(1, count + 1):
             image, shapes = _scene(size, 1 if task == "cls" else 3, rng)
             name = f"{split}_{number:04}"

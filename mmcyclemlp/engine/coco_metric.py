@@ -29,7 +29,7 @@ class CocoMetric(StockCocoMetric):
         fast = ann_file is not None and not any(kwargs[name] for name in plain)
         fast = fast and set(np.atleast_1d(kwargs.get("metric", "bbox"))) <= {"bbox", "segm"}
         super().__init__(None if fast else ann_file, **kwargs)
-        self._truth = hotcoco.COCO(str(ann_file)) if fast else None
+        self._truth: Any = hotcoco.COCO(str(ann_file)) if fast else None
         if fast:
             self._coco_api = self._truth  # mmdet then expects no ground truth in the samples.
 
@@ -47,12 +47,14 @@ class CocoMetric(StockCocoMetric):
             return super().compute_metrics(results)
         classes = set(self.dataset_meta["classes"])
         # In the file's order, which is how mmdet's data set numbers the labels.
-        self.cat_ids = [category["id"] for category in self._categories() if category["name"] in classes]
+        self.cat_ids = [category["id"] for category in self._truth.dataset["categories"] if category["name"] in classes]
         if self.outfile_prefix:
             self.results2json(predictions, self.outfile_prefix)
-        scores = {}
+        scores: dict[str, float] = {}
         for metric in self.metrics:
-            evaluation = hotcoco.COCOeval(self._truth, self._truth.load_res(self._records(predictions, metric)), metric)
+            evaluation: Any = hotcoco.COCOeval(
+                self._truth, self._truth.load_res(self._records(predictions, metric)), metric
+            )
             evaluation.params.cat_ids = self.cat_ids
             evaluation.params.img_ids = [prediction["img_id"] for prediction in predictions]
             evaluation.params.max_dets = self.proposal_nums
@@ -61,9 +63,6 @@ class CocoMetric(StockCocoMetric):
             values = _summary(np.asarray(evaluation.eval["precision"]))
             scores |= {f"{metric}_{item}": round(value, 3) for item, value in zip(_ITEMS, values, strict=True)}
         return scores
-
-    def _categories(self) -> list[dict[str, Any]]:
-        return list(self._coco_api.dataset["categories"])
 
     def _records(self, predictions: list[dict[str, Any]], metric: str) -> list[dict[str, Any]]:
         records = []

@@ -52,6 +52,9 @@ class _LastMetrics(Hook):
 class Runner(mmengine.runner.Runner):
     """Takes stock configs, and swaps in our loops, checkpoint hook and image loader as it builds them."""
 
+    _has_loaded: bool
+    _resume: bool
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self.checkpoint_source: str | None = None
         self.resumed_meta: dict[str, Any] = {}
@@ -89,7 +92,7 @@ class Runner(mmengine.runner.Runner):
         unused = self.cfg.get("find_unused_parameters", False)
         return MMDistributedDataParallel(module=model, broadcast_buffers=False, find_unused_parameters=unused)
 
-    def build_dataloader(self, dataloader: Any, *args: Any, **kwargs: Any) -> DataLoader:  # type: ignore[override]
+    def build_dataloader(self, dataloader: Any, *args: Any, **kwargs: Any) -> DataLoader:
         if not isinstance(dataloader, dict):
             return dataloader
         config = with_our_loader(dataloader, self.cfg.get("image_white_level"))

@@ -56,6 +56,7 @@ class Backbone(BaseModule):
     Its ``init_cfg`` loads a file completely or not at all.
     """
 
+    is_init: bool
     depth: int
     out_indices: tuple[int, ...]
     out_norms: nn.ModuleDict

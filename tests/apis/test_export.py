@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from mmcyclemlp import InputError, apis
-from mmcyclemlp.apis.export import export, exporter
+from mmcyclemlp.apis.export import export, layers
 from mmcyclemlp.apis.export.layers import ConvCycleFC, ExactAdaptivePool
 from mmcyclemlp.cli import main
 from mmcyclemlp.data.images import list_images
@@ -57,7 +57,7 @@ def test_the_backbone_alone_and_no_file_when_it_differs(trained, monkeypatch):
         layer.offsets.zero_()
         return ConvCycleFC(layer)
 
-    monkeypatch.setattr(exporter, "ConvCycleFC", without_its_shift)
+    monkeypatch.setattr(layers, "ConvCycleFC", without_its_shift)
     with pytest.raises(InputError, match="differs from PyTorch"):
         export(ours.config, ours.checkpoint, "wrong.onnx", backbone_only=True)
     assert not list(Path().glob("*wrong*"))

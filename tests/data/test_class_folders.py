@@ -57,3 +57,14 @@ def test_an_unknown_class(root):
 def test_a_checkpoint_without_names_is_not_scored_on_other_classes(root):
     with pytest.raises(InputError, match=r"has 3 classes .* config has 1000"):
         attach("cyclemlp_b1", root, known={})
+
+
+def test_files_left_out_are_reported(root, monkeypatch):
+    lines = []
+    monkeypatch.setattr("mmcyclemlp.data.class_folders.print_log", lambda line, _: lines.append(line))
+    (root / "train/loose.jpg").touch()
+    (root / "train/circle/phone.heic").touch()
+    assert attach("cyclemlp_b1", root)[1].splits["train"].size == 48
+    assert lines == [
+        f"{root}/train: left out 2 files that are not images in a class folder: circle/phone.heic, loose.jpg"
+    ]

@@ -15,12 +15,11 @@ from torch import Tensor, nn
 from ...checkpoints import load_backbone, replacing
 from ...errors import InputError
 from ...models.layers.branches import SpatialFC
-from ...models.layers.cycle_fc import with_cycle_fc_as
 from ..inference import preprocessing
 from ..model import build_model, load_model
 from ..settings import ConfigSource, configure, lookup
 from .graphs import BackboneGraph, ClassifierGraph, Graph, SegmenterGraph
-from .layers import ConvCycleFC, ExactAdaptivePool
+from .layers import exportable
 from .operators import OPSET, TRANSLATIONS
 
 TOLERANCE = 1e-3
@@ -49,10 +48,7 @@ def _graph_for(model: Any) -> Graph:
 
 
 def _trace(graph: Graph, fixed_size: tuple[int, ...] | None = None) -> onnx.ModelProto:
-    graph = with_cycle_fc_as(graph, ConvCycleFC).eval().requires_grad_(False)
-    for name, module in list(graph.named_modules()):
-        if isinstance(module, nn.AdaptiveAvgPool2d) and module.output_size not in (1, (1, 1)):
-            graph.set_submodule(name, ExactAdaptivePool(module.output_size))
+    graph = exportable(graph)
     axes = {0: "batch"} if fixed_size else {0: "batch", 2: "height", 3: "width"}
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     program = torch.onnx.export(

@@ -4,10 +4,11 @@ from typing import Any
 
 import torch
 import torchvision
-from onnxscript import opset18 as op
+from onnxscript import opset18
 from torch import Tensor
 
 OPSET = 18
+op: Any = opset18
 
 
 @torch.library.custom_op("mmcyclemlp::survivors", mutates_args=())

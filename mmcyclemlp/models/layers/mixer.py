@@ -70,5 +70,7 @@ class CycleMixer(nn.Module):
             means = functional.shifted_means(x, offsets).flatten(1)
             gates = self._gates(nn.functional.linear(means, weight[0].flatten(1), bias.sum((0, 1))))
             weight, bias = weight * gates.mT[..., None], bias * gates
-        weight = torch.bmm(self.proj.weight.expand(len(weight), -1, -1), weight.flatten(2))
+        # proj.weight @ weight, as our op so that it gets the fastest product library.
+        rows = self.proj.weight.expand(len(weight), 1, -1, -1)
+        weight = functional.shift_linear(rows, None, weight.flatten(2).mT, None).squeeze(1)
         return functional.shift_linear(x, offsets, weight, self.proj(bias.sum(1)), residual)
