@@ -112,7 +112,7 @@ def test_mim_train(trained):
     run(
         mim,
         "train",
-        "mmdet",
+        "onedl-mmdetection",
         trained("retinanet").config,
         "--gpus",
         "0",

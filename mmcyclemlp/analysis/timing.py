@@ -13,6 +13,7 @@ import torch
 
 from ..ops import default_backend
 from ..ops.fused.products import multiply
+from ..ops.fused.scratch import release_scratch
 
 Call = Callable[[], object]
 
@@ -45,6 +46,7 @@ def peak_megabytes(call: Call, device: str) -> float:
         before = torch.cuda.memory_allocated()
         call()
         return (torch.cuda.max_memory_allocated() - before) / 1e6
+    release_scratch()  # So that it is counted.
     with torch.autograd.profiler.profile(profile_memory=True) as profile:
         call()
     events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]

@@ -3,9 +3,11 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from mmengine.dist import is_main_process
 from mmengine.hooks import CheckpointHook, Hook
 from mmengine.runner import BaseLoop
+from mmengine.utils import apply_to
 from torch import nn
 
 from ..checkpoints import fit_weights, latest_checkpoint, mark_latest, read_checkpoint
@@ -36,6 +38,17 @@ class StrictLoadHook(Hook):
             checkpoint.pop("ema_state_dict", None)
         if isinstance(checkpoint.get("meta"), dict):  # mmengine would execute this text on resuming.
             checkpoint["meta"].pop("config", None)
+
+
+class PlainDataHook(Hook):
+    """Keeps checkpoints to tensors and plain data, which ``torch.load`` opens with its safe defaults."""
+
+    def before_save_checkpoint(self, runner: Any, checkpoint: dict[str, Any]) -> None:
+        # The log buffers are Python objects, and only smooth the printed loss.
+        info = apply_to(
+            checkpoint["message_hub"]["runtime_info"], lambda value: isinstance(value, np.generic), np.generic.item
+        )
+        checkpoint["message_hub"] = {"log_scalars": {}, "runtime_info": info, "resumed_keys": dict.fromkeys(info, True)}
 
 
 class SafeCheckpointHook(CheckpointHook):

@@ -64,7 +64,7 @@ def test_each_family_trains_and_its_checkpoint_gives_the_same_metrics(family, tr
     assert json.loads(next(Path().glob("work_dirs/*/test_metrics.json")).read_text()) == ours.metrics
     images = {record["file_name"] for record in json.loads(Path("out/predictions.json").read_text())}
     assert sorted(path.name for path in Path("shown").iterdir()) == sorted(Path(image).name for image in images)
-    assert read_checkpoint(ours.checkpoint)["meta"]["mmcyclemlp_format"] == 1
+    assert torch.load(ours.checkpoint, weights_only=True)["meta"]["mmcyclemlp_format"] == 1
 
 
 @pytest.mark.parametrize("family", ["retinanet", "fpn", "t2t_vit"])
@@ -162,7 +162,7 @@ def test_a_full_disk_leaves_the_last_and_the_best_checkpoint(train, monkeypatch)
             "best_mIoU_iter_2.pth",
             f"iter_{interval}.pth",
         ]
-        assert read_checkpoint(latest_checkpoint(work_dir))["meta"]["iter"] == interval
+        assert torch.load(latest_checkpoint(work_dir), weights_only=True)["meta"]["iter"] == interval
 
 
 @pytest.mark.parametrize("workers", [0, 1])

@@ -1,5 +1,7 @@
 """Every fused op, on every back end, against its reference in float64."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -9,6 +11,7 @@ from mmcyclemlp import ops
 from mmcyclemlp.ops import functional, selftest
 from mmcyclemlp.ops.backends import kernels
 from mmcyclemlp.ops.fused import conv, gates, linear, means, mlp, norm, products, roi_align, shift
+from mmcyclemlp.ops.fused.scratch import release_scratch
 
 from ..helpers import assert_close
 from .test_cycle_fc import TOLERANCES
@@ -161,3 +164,15 @@ def test_roi_align_matches_torchvision(sampling_ratio):
 def test_the_kernels_are_the_default_and_pass_their_own_check(device):
     assert ops.backend_for(torch.zeros(1, device=device)) == {"cpu": "cpp", "cuda": "triton"}[device]
     assert 0 < selftest.largest_error(device) < selftest.TOLERANCE
+
+
+def test_threads_and_inference_mode_do_not_share_working_memory():
+    function, shapes = cases(2, 40, 40, 32, 3)["mlp"]
+    inputs = [[torch.randn(shape) for shape in shapes] for _ in range(8)]
+    release_scratch()
+    with torch.inference_mode():
+        expected = [function(None, *tensors) for tensors in inputs]
+    assert torch.equal(function(None, *inputs[0]), expected[0])
+    with ThreadPoolExecutor(4) as pool:
+        for found, wanted in zip(pool.map(lambda tensors: function(None, *tensors), inputs), expected, strict=True):
+            assert_close(found, wanted, 1e-5)

@@ -9,8 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .products import Scratch, multiply, tiles
+from .products import multiply, tiles
 from .rules import register_gradient
+from .scratch import scratch
 
 _FILTER_TRANSFORM = [[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]  # In 24ths.
 _TILES_AT_ONCE = 192
@@ -29,17 +30,16 @@ def _filter_transform(like: Tensor) -> Tensor:
     return torch.kron(one_axis, one_axis).to(like.dtype)
 
 
-def _planes(scratch: Scratch, count: int, channels: int) -> Tensor:
+def _planes(slot: int, like: Tensor, count: int, channels: int) -> Tensor:
     # The gap keeps the 36 planes from falling into the same cache sets.
-    return scratch(36, count * channels + _CACHE_LINE)[:, :-_CACHE_LINE].unflatten(1, (count, channels))
+    return scratch(slot, like, 36, count * channels + _CACHE_LINE)[:, :-_CACHE_LINE].unflatten(1, (count, channels))
 
 
 def _input_planes(x: Tensor) -> Iterator[tuple[int, Tensor]]:
     """The first tile's number and the (36, tiles, C) transformed input, a run of tiles at a time."""
     batch, height, width, channels = x.shape
-    scratch = Scratch(x)
     for run in tiles(batch * -(-height // 4) * -(-width // 4), _TILES_AT_ONCE):
-        planes = _planes(scratch, run.stop - run.start, channels)
+        planes = _planes(0, x, run.stop - run.start, channels)
         _library.winograd_input.default(x, run.start, planes)
         yield run.start, planes
 
@@ -48,11 +48,11 @@ def _input_planes(x: Tensor) -> Iterator[tuple[int, Tensor]]:
 def conv3x3(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """A convolution of an (N, H, W, C) map with an (O, C, 3, 3) ``weight``, at stride 1 and padding 1."""
     outputs, channels = weight.shape[:2]
-    filters = torch.mm(_filter_transform(x), weight.reshape(-1, 9).T, out=x.new_empty(36, outputs * channels))
-    out, scratch = x.new_empty(*x.shape[:3], outputs), Scratch(x)
+    filters = torch.mm(_filter_transform(x), weight.reshape(-1, 9).T, out=scratch(2, x, 36, outputs * channels))
+    out = x.new_empty(*x.shape[:3], outputs)
     bias = x.new_zeros(outputs) if bias is None else bias.contiguous()
     for start, planes in _input_planes(x.contiguous()):
-        products = multiply(planes, filters.view(36, outputs, channels).mT, _planes(scratch, planes.shape[1], outputs))
+        products = multiply(planes, filters.view(36, outputs, channels).mT, _planes(1, x, planes.shape[1], outputs))
         _library.winograd_output.default(products, bias, start, out)
     return out
 
@@ -60,9 +60,9 @@ def conv3x3(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 @torch.library.custom_op("mmcyclemlp::conv3x3_weight_grad", mutates_args=())
 def _weight_grad(grad: Tensor, x: Tensor) -> Tensor:
     outputs, channels = grad.shape[3], x.shape[3]
-    total, scratch = x.new_zeros(36, outputs, channels), Scratch(x)
+    total = scratch(2, x, 36, outputs, channels).zero_()
     for start, planes in _input_planes(x.contiguous()):
-        upstream = _planes(scratch, planes.shape[1], outputs)
+        upstream = _planes(1, x, planes.shape[1], outputs)
         _library.winograd_output_adjoint.default(grad, start, upstream)
         multiply(upstream.mT, planes, total, add=True)
     return multiply(total.flatten(1).T, _filter_transform(x), x.new_empty(outputs * channels, 9)).view(

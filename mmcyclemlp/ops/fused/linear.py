@@ -8,8 +8,9 @@ from torch import Tensor
 from .. import reference
 from ..backends import kernels
 from ..kernels import Columns, Kernels, wide_dtype
-from .products import Scratch, multiply, tiles
+from .products import multiply, tiles
 from .rules import register_autocast, register_gradient
+from .scratch import scratch
 
 
 def _by_group(x: Tensor, groups: int) -> Tensor:
@@ -25,10 +26,9 @@ def _operands(x: Tensor, columns: Columns | None, groups: int, impl: Kernels) ->
         yield slice(None), slice(None), flat
         return
     limit = impl.tile_rows(columns.count)
-    scratch = Scratch(x)
     for group in tiles(groups, max(1, groups) if impl.BATCHES_PRODUCTS else 1):
         for rows in tiles(pixels, limit):
-            operand = scratch(group.stop - group.start, rows.stop - rows.start, columns.count)
+            operand = scratch(0, x, group.stop - group.start, rows.stop - rows.start, columns.count)
             columns.spread(x, group.start * pixels + rows.start, operand.flatten(0, 1))
             yield group, rows, operand
 
@@ -69,11 +69,11 @@ def _input_grad(grad: Tensor, x: Tensor, offsets: Tensor | None, weight: Tensor,
         return out
     impl = kernels(backend)
     columns = impl.columns(offsets)
-    matrices, scratch = columns.merge(weight), Scratch(x)
+    matrices = columns.merge(weight)
     # Pixels collect from their neighbours, so a tile is made of whole images.
     images_per_tile = max(1, impl.tile_rows(columns.count) // max(1, x.shape[1] * x.shape[2]))
     for images in tiles(len(x), images_per_tile if groups == 1 or impl.BATCHES_PRODUCTS else 1):
-        tile = scratch(images.stop - images.start, *x.shape[1:3], columns.count)
+        tile = scratch(0, x, images.stop - images.start, *x.shape[1:3], columns.count)
         right = matrices if groups == 1 else matrices[images]
         multiply(_by_group(grad[images], len(right)), right, _by_group(tile, len(right)))
         columns.collect(tile, out[images])

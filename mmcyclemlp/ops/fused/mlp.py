@@ -9,8 +9,9 @@ from .. import reference
 from ..backends import kernels
 from ..kernels import wide_dtype
 from .norm import as_rows, widened
-from .products import Scratch, multiply, tiles
+from .products import multiply, tiles
 from .rules import register_autocast, register_gradient
+from .scratch import scratch
 
 
 def _empty_outputs(x: Tensor, weight1: Tensor, weight2: Tensor, add_input: bool, keep: bool) -> tuple[Tensor, Tensor]:
@@ -38,10 +39,9 @@ def norm_mlp(
     out, hidden = _empty_outputs(x, weight1, weight2, add_input, keep)
     flat, flat_out = as_rows(x), as_rows(out)
     gain, shift, bias1 = widened(norm_weight, x), widened(norm_bias, x), bias1.contiguous()
-    normed_memory, active_memory = Scratch(x), Scratch(weight1)
     for rows in tiles(len(flat), impl.tile_rows(width)):
         source, target = flat[rows], flat_out[rows]
-        normed, active = normed_memory(*source.shape), active_memory(len(source), width)
+        normed, active = scratch(0, x, *source.shape), scratch(1, hidden, len(source), width)
         impl.norm(source, gain, shift, eps, normed)
         product = multiply(normed.to(weight1.dtype), weight1.T, hidden[rows] if keep else active)
         impl.gelu(product, bias1, active)
@@ -86,11 +86,10 @@ def _backward(
     flat, flat_grad, input_grad = as_rows(x), as_rows(grad), as_rows(grads[0])
     norm_grads, weight1_grad, bias1_grad, weight2_grad = (total.zero_() for total in grads[1:])
     gain, shift, bias1 = widened(norm_weight, x), widened(norm_bias, x), bias1.contiguous()
-    normed_memory, active_memory, delta_memory = Scratch(x), Scratch(hidden), Scratch(hidden)
     for rows in tiles(len(flat), impl.tile_rows(2 * width)):
         source, upstream = flat[rows], flat_grad[rows].to(hidden.dtype)
-        normed, active = normed_memory(*source.shape), active_memory(len(source), width)
-        delta = multiply(upstream, weight2, delta_memory(len(source), width))
+        normed, active = scratch(0, x, *source.shape), scratch(1, hidden, len(source), width)
+        delta = multiply(upstream, weight2, scratch(2, hidden, len(source), width))
         bias1_grad += impl.gelu_backward(delta, hidden[rows], bias1, active)
         if train_weights:
             impl.norm(source, gain, shift, eps, normed)

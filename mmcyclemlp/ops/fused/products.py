@@ -61,13 +61,3 @@ def tiles(rows: int, limit: int) -> Iterator[slice]:
     count = -(-rows // limit)
     length = -(-rows // max(count, 1))
     return (slice(start, min(start + length, rows)) for start in range(0, rows, max(length, 1)))
-
-
-class Scratch:
-    """Memory for one tile, reused by the next so that it stays in cache and faults in once."""
-
-    def __init__(self, like: Tensor) -> None:
-        self._memory = like.new_empty(0)
-
-    def __call__(self, *shape: int) -> Tensor:
-        return self._memory.resize_(shape)
