@@ -66,6 +66,8 @@ def compare(name, size, backend, device, dtype):
     for expected, found in zip(*results, strict=True):
         assert found.dtype == dtype
         assert_close(found, expected, TOLERANCES[dtype])
+    with torch.no_grad(), ops.backend(backend):  # Inference has kernels of its own.
+        assert_close(function(offsets.to(device), *leaves), results[0][0], TOLERANCES[dtype])
 
 
 @pytest.mark.parametrize(("backend", "device", "dtype"), SETTINGS)
@@ -82,6 +84,7 @@ def test_many_tiles_on_either_product_library(name, onednn, monkeypatch):
         pytest.skip("this torch has no oneDNN")
     monkeypatch.setattr(kernels("cpp"), "tile_rows", lambda width: 45)
     monkeypatch.setattr(products, "prefers_onednn", lambda: onednn)
+    monkeypatch.setattr(products, "_panel_pixels", lambda: None)
     compare(name, MAPS[2], "cpp", "cpu", torch.float32)
 
 

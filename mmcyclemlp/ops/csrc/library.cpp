@@ -3,6 +3,7 @@
 
 #include "gelu.h"
 #include "norm.h"
+#include "panels.h"
 #include "roi_align.h"
 #include "shift.h"
 #include "winograd.h"
@@ -16,6 +17,8 @@ TORCH_LIBRARY(mmcyclemlp_cpp, m) {
   define("norm_backward(Tensor grad, Tensor x, Tensor weight, float eps, Tensor(a!) out, Tensor(b!) sums) -> ()", norm_backward);
   define("gelu(Tensor hidden, Tensor bias, Tensor(a!) out) -> ()", gelu);
   define("gelu_backward(Tensor(a!) grad, Tensor hidden, Tensor bias, Tensor(b!) out, Tensor(c!) sums) -> ()", gelu_backward);
+  define("panel_linear(Tensor x, Tensor weight, Tensor? bias, Tensor? residual, Tensor(a!) out) -> ()", panel_linear);
+  define("panel_mlp(Tensor x, Tensor[] layers, float eps, Tensor? residual, Tensor(a!) out) -> ()", panel_mlp);
   define("winograd_input(Tensor map, int start, Tensor(a!) planes) -> ()", to_planes<InputTransform>);
   define("winograd_output_adjoint(Tensor map, int start, Tensor(a!) planes) -> ()", to_planes<OutputAdjoint>);
   define("winograd_output(Tensor planes, Tensor bias, int start, Tensor(a!) map) -> ()", from_planes);

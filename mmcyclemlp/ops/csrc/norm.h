@@ -17,6 +17,14 @@ INLINE inline std::pair<Vec<T>, Vec<T>> moments(const T* x, int64_t C, Wide<T> e
   return {mean, Vec<T>(1 / std::sqrt(variance + eps))};
 }
 
+template <typename T>
+INLINE inline void norm_row(const T* x, const Wide<T>* gain, const Wide<T>* shift, Wide<T> eps, T* out, int64_t C) {
+  const auto stats = moments(x, C, eps);
+  for_vectors<T>(C, [&](int64_t i, int64_t n) INLINE {
+    store(out + i, at::vec::fmadd((load(x + i, n) - stats.first) * stats.second, load(gain + i, n), load(shift + i, n)), n);
+  });
+}
+
 inline void norm(const Tensor& x, const Tensor& weight, const Tensor& bias, double eps, const Tensor& out) {
   const int64_t rows = x.size(0), C = x.size(1);
   DISPATCH_FLOATS(x, "norm", [&] {
@@ -24,11 +32,7 @@ inline void norm(const Tensor& x, const Tensor& weight, const Tensor& bias, doub
     const auto *gain = dense<const Wide<scalar_t>>(weight, C), *shift = dense<const Wide<scalar_t>>(bias, C);
     auto* output = dense<scalar_t>(out, rows * C);
     for_rows(rows, 1 + rows / 16, [=](int64_t row, int64_t) {
-      const auto stats = moments(input + row * C, C, eps);
-      for_vectors<scalar_t>(C, [&](int64_t i, int64_t n) INLINE {
-        const auto unit = (load(input + row * C + i, n) - stats.first) * stats.second;
-        store(output + row * C + i, at::vec::fmadd(unit, load(gain + i, n), load(shift + i, n)), n);
-      });
+      norm_row(input + row * C, gain, shift, eps, output + row * C, C);
     });
   });
 }

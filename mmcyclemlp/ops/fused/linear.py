@@ -8,7 +8,7 @@ from torch import Tensor
 from .. import reference
 from ..backends import kernels
 from ..kernels import Columns, Kernels, wide_dtype
-from .products import multiply, tiles
+from .products import multiply, suits_panels, tiles
 from .rules import register_autocast, register_gradient
 from .scratch import scratch
 
@@ -47,17 +47,22 @@ def shift_linear(
     """See ``reference.shift_linear``."""
     impl, groups = kernels(backend), len(weight)
     columns = None if offsets is None else impl.columns(offsets)
-    matrices = (weight if columns is None else columns.merge(weight)).mT
+    matrices = weight if columns is None else columns.merge(weight)
     out = _empty_output(x, offsets, weight, bias, residual, backend)
     flat_out = _by_group(out, groups)
     flat_residual = None if residual is None else _by_group(residual, groups)
     for group, rows, operand in _operands(x.contiguous(), columns, groups, impl):
-        tile = flat_out[group, rows]
-        if flat_residual is not None:
-            torch.add(flat_residual[group, rows], 0 if bias is None else bias[group, None], out=tile)
-        elif bias is not None:
-            tile.copy_(bias[group, None])
-        multiply(operand, matrices[group], tile, add=bias is not None or residual is not None)
+        tile, matrix = flat_out[group, rows], matrices[group]
+        shift = None if bias is None else bias[group, None]
+        skip = None if flat_residual is None else flat_residual[group, rows]
+        if tile.shape[0] == 1 and suits_panels(backend, tile.shape[1], operand, matrix, shift, skip):
+            torch.ops.mmcyclemlp_cpp.panel_linear.default(operand[0], matrix[0], shift, skip, tile)
+            continue
+        if skip is not None:
+            torch.add(skip, 0 if shift is None else shift, out=tile)
+        elif shift is not None:
+            tile.copy_(shift)
+        multiply(operand, matrix.mT, tile, add=shift is not None or skip is not None)
     return out
 
 

@@ -9,7 +9,7 @@ from .. import reference
 from ..backends import kernels
 from ..kernels import wide_dtype
 from .norm import as_rows, widened
-from .products import multiply, tiles
+from .products import multiply, suits_panels, tiles
 from .rules import register_autocast, register_gradient
 from .scratch import scratch
 
@@ -38,6 +38,10 @@ def norm_mlp(
     impl, width = kernels(backend), len(weight1)
     out, hidden = _empty_outputs(x, weight1, weight2, add_input, keep)
     flat, flat_out = as_rows(x), as_rows(out)
+    layers = [norm_weight, norm_bias, weight1, bias1, weight2, bias2]
+    if not keep and suits_panels(backend, flat.shape[0], flat, *layers):
+        torch.ops.mmcyclemlp_cpp.panel_mlp.default(flat, layers, eps, flat if add_input else None, flat_out)
+        return out, hidden
     gain, shift, bias1 = widened(norm_weight, x), widened(norm_bias, x), bias1.contiguous()
     for rows in tiles(len(flat), impl.tile_rows(width)):
         source, target = flat[rows], flat_out[rows]
