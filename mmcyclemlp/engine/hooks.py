@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from mmengine.dist import is_main_process
+from mmengine.dist import broadcast, is_main_process
 from mmengine.hooks import CheckpointHook, Hook
 from mmengine.runner import BaseLoop
 from mmengine.utils import apply_to
@@ -38,6 +38,15 @@ class StrictLoadHook(Hook):
             checkpoint.pop("ema_state_dict", None)
         if isinstance(checkpoint.get("meta"), dict):  # mmengine would execute this text on resuming.
             checkpoint["meta"].pop("config", None)
+
+
+class SharedStatisticsHook(Hook):
+    """Validates with the first rank's BatchNorm statistics, which are the ones that a checkpoint holds."""
+
+    def before_val(self, runner: Any) -> None:
+        for layer in runner.model.modules():
+            for buffer in layer.buffers(recurse=False) if isinstance(layer, nn.modules.batchnorm._BatchNorm) else []:
+                broadcast(buffer)
 
 
 class PlainDataHook(Hook):

@@ -24,7 +24,7 @@ from ..errors import InputError
 from ..ops import default_backend
 from .batches import start_worker
 from .heads import streamline
-from .hooks import PlainDataHook, SafeCheckpointHook, StrictLoadHook, bare_model
+from .hooks import PlainDataHook, SafeCheckpointHook, SharedStatisticsHook, StrictLoadHook, bare_model
 from .loops import EpochLoop, IterLoop
 
 _LOOPS = {"EpochBasedTrainLoop": EpochLoop, True: EpochLoop, "IterBasedTrainLoop": IterLoop, False: IterLoop}
@@ -60,8 +60,8 @@ class Runner(mmengine.runner.Runner):
         self.resumed_meta: dict[str, Any] = {}
         self.last_metrics: dict[str, Any] | None = None
         super().__init__(*args, **kwargs)
-        self.register_hook(_LastMetrics())
-        self.register_hook(PlainDataHook())
+        for hook in (_LastMetrics(), PlainDataHook(), SharedStatisticsHook()):
+            self.register_hook(hook)
         self.logger.info("Cycle FC runs on the {} back end: {}".format(*default_backend(get_device())))
 
     def setup_env(self, env_cfg: dict[str, Any]) -> None:
