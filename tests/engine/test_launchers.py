@@ -144,7 +144,8 @@ def test_kills_at_random_moments_lose_nothing(shapes):
                 kill % 3
             ]
             for victim in victims:
-                os.kill(victim, number)
+                with contextlib.suppress(ProcessLookupError):  # mmengine starts short-lived helpers as it saves.
+                    os.kill(victim, number)
             assert job.wait(100) != 0
         if number == signal.SIGTERM:
             assert job.returncode == 143 and "interrupted_" in latest_checkpoint("killed")
