@@ -159,8 +159,10 @@ def test_copies_inference_mode_and_a_second_backward():
     model, x = narrow(), torch.randn(1, 3, 64, 64, requires_grad=True)
     out = model(x)[3]
     with torch.inference_mode():
+        inferred = model(x)[3]
         for twin in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
-            assert torch.equal(twin(x)[3], out)
+            assert torch.equal(twin(x)[3], inferred)
+    assert_close(inferred, out, 1e-5)  # Inference has other kernels, which round differently.
     first, second = (torch.autograd.grad(out.square().sum(), x, retain_graph=True)[0] for _ in range(2))
     assert torch.equal(first, second)
 
