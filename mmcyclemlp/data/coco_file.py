@@ -1,10 +1,12 @@
 """Read one COCO JSON file as labelling tools export it, mending what is harmless and refusing the rest."""
 
+import contextlib
 import gc
 import json
 import math
 import os
 import unicodedata
+from array import array
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -54,8 +56,16 @@ def mask_of(annotation: dict[str, Any], image: dict[str, Any]) -> dict[str, Any]
     shape = annotation.get("segmentation")
     if isinstance(shape, dict):
         return run_lengths.frPyObjects(shape, *shape["size"]) if isinstance(shape["counts"], list) else shape
-    polygons = [polygon for polygon in shape or [] if len(polygon) >= 6]
+    polygons = [list(polygon) for polygon in shape or [] if len(polygon) >= 6]
     return run_lengths.merge(run_lengths.frPyObjects(polygons, image["height"], image["width"])) if polygons else None
+
+
+def _pack_polygons(record: dict[str, Any]) -> dict[str, Any]:
+    """As Python floats, COCO's polygons would take over a gigabyte more."""
+    if type(shape := record.get("segmentation")) is list:
+        with contextlib.suppress(TypeError):  # The checks deal with other forms.
+            record["segmentation"] = [array("d", polygon) for polygon in shape]
+    return record
 
 
 def load(path: Path) -> CocoFile:
@@ -63,7 +73,7 @@ def load(path: Path) -> CocoFile:
     text = path.read_bytes()
     gc.disable()  # Collections during the parse would triple its time.
     try:
-        content = json.loads(text)
+        content = json.loads(text, object_hook=_pack_polygons)
     except ValueError as error:
         raise InputError(f"{path}: not valid JSON ({error})") from error
     finally:
@@ -139,7 +149,7 @@ def locate_images(file: CocoFile, folders: list[Path], flag: str) -> list[str]:
 
 def _check_annotation(file: CocoFile, annotation: dict[str, Any], image: dict[str, Any], needs_masks: bool) -> None:
     shape = annotation.get("segmentation")
-    if shape and isinstance(shape, list) and not isinstance(shape[0], list):
+    if shape and isinstance(shape, list) and not isinstance(shape[0], list | array):
         file.mend(annotation, "segmentation", [shape])
     if isinstance(shape, dict) and list(shape["size"]) != [image["height"], image["width"]]:
         raise ValueError(f"its mask is of size {shape['size']}, not the image's height and width")

@@ -85,7 +85,7 @@ class Request:
 
     def write_json(self, split: str, content: object) -> str:
         """Save a file that the config will name. Its name follows its content, so runs never clash."""
-        text = json.dumps(content).encode()
+        text = json.dumps(content, default=list).encode()
         path = self.out_dir / f"{split}-{hashlib.sha256(text).hexdigest()[:12]}.json"
         if not path.exists():
             with replacing(path) as partial:
