@@ -11,6 +11,7 @@ from typing import cast
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from .kernels import Kernels
 
@@ -64,8 +65,9 @@ def _default_name(device_type: str) -> str:
 
 def backend_for(x: Tensor) -> str:
     """The name of the back end that an op on ``x`` would run on now."""
-    # Exported graphs must hold standard ops only, and torch.func cannot see into custom ones.
-    if torch.compiler.is_exporting() or torch.jit.is_tracing() or torch._C._are_functorch_transforms_active():
+    # Exported graphs must hold standard ops only, and torch.func and forward-mode AD cannot see into custom ones.
+    transformed = torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+    if transformed or torch.compiler.is_exporting() or torch.jit.is_tracing():
         return REFERENCE
     return _choice.forced or _default_name(x.device.type)
 

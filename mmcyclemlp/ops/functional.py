@@ -8,7 +8,9 @@ from torch import Tensor
 
 from . import reference
 from .backends import REFERENCE, backend_for
-from .fused import conv, gates, linear, means, mlp, norm, shift
+from .cpp import panels
+from .fused import conv, gates, linear, means, mlp, norm, patches, shift
+from .fused.rules import call, is_unwatched
 
 
 def _check(x: Tensor, offsets: Tensor) -> None:
@@ -29,7 +31,7 @@ def cycle_shift(x: Tensor, offsets: Tensor) -> Tensor:
     """
     _check(x, offsets)
     name, x, offsets = backend_for(x), x.permute(0, 2, 3, 1), offsets.to(x.device, torch.int64)
-    out = reference.shift(x, offsets) if name == REFERENCE else shift.shift(x, offsets, name)
+    out = reference.shift(x, offsets) if name == REFERENCE else call(shift.shift, x, offsets, name)
     return out.permute(0, 3, 1, 2)
 
 
@@ -47,13 +49,13 @@ def shift_linear(
 ) -> Tensor:
     """See ``reference.shift_linear``."""
     name, inputs = backend_for(x), (x, offsets, weight, bias, residual)
-    return reference.shift_linear(*inputs) if name == REFERENCE else linear.shift_linear(*inputs, name)
+    return reference.shift_linear(*inputs) if name == REFERENCE else call(linear.shift_linear, *inputs, name)
 
 
 def shifted_means(x: Tensor, offsets: Tensor) -> Tensor:
     """See ``reference.shifted_means``."""
     name = backend_for(x)
-    return reference.shifted_means(x, offsets) if name == REFERENCE else means.shifted_means(x, offsets, name)
+    return reference.shifted_means(x, offsets) if name == REFERENCE else call(means.shifted_means, x, offsets, name)
 
 
 def gated_sum(branches: Sequence[Tensor], weights: Tensor) -> Tensor:
@@ -61,7 +63,20 @@ def gated_sum(branches: Sequence[Tensor], weights: Tensor) -> Tensor:
     name, weights = backend_for(weights), weights.to(branches[0].dtype)
     if name == REFERENCE or len(branches) != 3 or any(branch.dtype != weights.dtype for branch in branches):
         return reference.gated_sum(branches, weights)
-    return gates.gated_sum(*branches, weights, name)
+    return call(gates.gated_sum, *branches, weights, name)
+
+
+def runs_on_panels(x: Tensor, *others: Tensor | None) -> bool:
+    """Whether ``cpp.panels`` can take a whole mixer with this input. It has no derivatives for one."""
+    return is_unwatched(x, *others) and panels.suit(backend_for(x), x.shape[:3].numel(), x, *others)
+
+
+def patch_conv(x: Tensor, weight: Tensor, bias: Tensor | None, stride: int, padding: int) -> Tensor:
+    """See ``reference.patch_conv``."""
+    inputs = (x, weight, bias, stride, padding)
+    if backend_for(x) == "cpp" and not torch.is_autocast_enabled("cpu") and patches.suits(*inputs):
+        return call(patches.patch_conv, *inputs)
+    return reference.patch_conv(*inputs)
 
 
 def conv3x3(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -75,13 +90,13 @@ def conv3x3(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         and conv.pays(x, weight)
     ):
         return F.conv2d(x, weight, bias, padding=1)
-    return conv.conv3x3(x.permute(0, 2, 3, 1), weight, bias).permute(0, 3, 1, 2)
+    return call(conv.conv3x3, x.permute(0, 2, 3, 1), weight, bias).permute(0, 3, 1, 2)
 
 
 def layer_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
     """See ``reference.layer_norm``."""
     name, inputs = backend_for(x), (x, weight, bias, eps)
-    return reference.layer_norm(*inputs) if name == REFERENCE else norm.layer_norm(*inputs, name)
+    return reference.layer_norm(*inputs) if name == REFERENCE else call(norm.layer_norm, *inputs, name)
 
 
 def norm_mlp(
@@ -97,4 +112,4 @@ def norm_mlp(
     if name == REFERENCE:
         return reference.norm_mlp(*tensors, eps, add_input)
     keep = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
-    return mlp.norm_mlp(*tensors, eps, add_input, keep, name)[0]
+    return call(mlp.norm_mlp, *tensors, eps, add_input, keep, name)[0]

@@ -46,6 +46,11 @@ def gated_sum(branches: Sequence[Tensor], gates: Tensor) -> Tensor:
     return sum(terms[1:], terms[0])
 
 
+def patch_conv(x: Tensor, weight: Tensor, bias: Tensor | None, stride: int, padding: int) -> Tensor:
+    """A convolution with (O, C, height, width) filters."""
+    return F.conv2d(x.contiguous().permute(0, 3, 1, 2), weight, bias, stride, padding).permute(0, 2, 3, 1).contiguous()
+
+
 def layer_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
     """LayerNorm over the last axis."""
     return F.layer_norm(x, x.shape[-1:], weight, bias, eps)

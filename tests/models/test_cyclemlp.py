@@ -6,6 +6,7 @@ import pytest
 import torch
 from mmengine.registry import MODELS, DefaultScope
 from torch import nn
+from torch.autograd import forward_ad
 from torch.nn.utils import prune
 
 from mmcyclemlp import InputError, ops
@@ -46,6 +47,9 @@ def assert_matches_reference(model, x, tolerance=1e-4):
         expected = results(copy.deepcopy(model).cpu().double(), x.cpu().double())
     for a, b in zip(results(model, x), expected, strict=True):
         assert_close(a, b, tolerance)
+    with torch.no_grad():  # Inference has kernels of its own.
+        for a, b in zip(model(x), expected, strict=False):
+            assert_close(a, b, tolerance)
 
 
 @pytest.mark.parametrize(
@@ -92,6 +96,30 @@ def test_parameter_counts_with_the_imagenet_head(arch, count):
 def test_the_fast_path_matches_float64(mixer):
     # At this size the first two stages fold, and the last two do not.
     assert_matches_reference(narrow(**MIXERS[mixer]), torch.randn(2, 3, 61, 75))
+
+
+@pytest.mark.parametrize("mixer", ["step7", "swin_style", "two_branches", "random_4x4"])
+def test_many_images_too_small_to_fold(mixer):
+    arch = {"depths": (1, 1), "channels": (44, 150), "swin_style": mixer == "swin_style"}
+    model = narrow(**{**MIXERS[mixer], "arch": arch, "out_indices": (0, 1)})
+    assert_matches_reference(model, torch.randn(19, 3, 19, 27))
+
+
+def test_a_convolution_edited_in_place_is_respected():
+    model, x = narrow(), torch.randn(4, 3, 96, 96)
+    model.stages[1].downsample.proj.stride = (1, 1)
+    model.stages[2].downsample.proj.padding_mode = "circular"
+    assert model(x)[1].shape[2:] == (24, 24)
+    with torch.no_grad(), model.stages[2].downsample.proj.register_forward_hook(lambda *_: None):
+        expected = model(x)[2]
+    assert_close(model(x)[2], expected, 1e-5)
+
+
+def test_forward_mode_derivatives_are_not_dropped():
+    model, (x, direction) = narrow(), torch.randn(2, 2, 3, 64, 64)
+    with torch.no_grad(), forward_ad.dual_level():
+        found = forward_ad.unpack_dual(model(forward_ad.make_dual(x, direction))[3]).tangent
+    assert_close(found, torch.autograd.functional.jvp(lambda x: model(x)[3], x, direction)[1], 1e-4)
 
 
 @pytest.mark.parametrize("mixer", ["step7", "swin_style"])

@@ -10,7 +10,8 @@ import torchvision
 from mmcyclemlp import ops
 from mmcyclemlp.ops import functional, selftest
 from mmcyclemlp.ops.backends import kernels
-from mmcyclemlp.ops.fused import conv, gates, linear, means, mlp, norm, products, roi_align, shift
+from mmcyclemlp.ops.cpp import panels
+from mmcyclemlp.ops.fused import conv, gates, linear, means, mlp, norm, patches, products, roi_align, shift
 from mmcyclemlp.ops.fused.scratch import release_scratch
 
 from ..helpers import assert_close
@@ -22,6 +23,7 @@ SETTINGS = [("cpp", "cpu", dtype) for dtype in TOLERANCES]
 SETTINGS += [("triton", "cpu", dtype) for dtype in (torch.float32, torch.float16) if not HAS_GPU]
 SETTINGS += [pytest.param("triton", "cuda", dtype, marks=pytest.mark.gpu) for dtype in TOLERANCES]
 MAPS = [(2, 9, 11, 21, 3), (1, 3, 2, 80, 7), (3, 13, 8, 40, 7)]
+WIDE_MAP = (2, 9, 9, 390, 3)  # Its MLP keeps its first product, and its products are too deep for one call.
 
 
 def cases(batch, height, width, channels, stepsize):
@@ -77,15 +79,32 @@ def test_values_and_gradients(name, backend, device, dtype):
         compare(name, size, backend, device, dtype)
 
 
-@pytest.mark.parametrize("name", ["per_image", "shared", "unshifted", "mlp"])
-@pytest.mark.parametrize("onednn", [False, True])
-def test_many_tiles_on_either_product_library(name, onednn, monkeypatch):
-    if onednn and not torch.backends.mkldnn.is_available():
-        pytest.skip("this torch has no oneDNN")
-    monkeypatch.setattr(kernels("cpp"), "tile_rows", lambda width: 45)
-    monkeypatch.setattr(products, "prefers_onednn", lambda: onednn)
-    monkeypatch.setattr(products, "_panel_pixels", lambda: None)
-    compare(name, MAPS[2], "cpp", "cpu", torch.float32)
+@pytest.mark.parametrize("name", ["per_image", "shared", "unshifted", "mlp", "mlp_alone"])
+@pytest.mark.parametrize("library", ["panels", "blas", "onednn"])
+def test_many_tiles_on_each_product_library(name, library, monkeypatch):
+    if library != "blas" and not panels.size():
+        pytest.skip("this needs oneDNN on x86")
+    monkeypatch.setattr(kernels("cpp"), "tile_rows", lambda width: 70)
+    monkeypatch.setattr(products, "prefers_onednn", lambda: library == "onednn")
+    monkeypatch.setattr(panels, "_fewest_pixels", lambda: 1 if library == "panels" else 1 << 60)
+    for size in (MAPS[1], MAPS[2], WIDE_MAP):
+        compare(name, size, "cpp", "cpu", torch.float32)
+
+
+@pytest.mark.skipif(not panels.size(), reason="this needs oneDNN on x86")
+@pytest.mark.parametrize(("window", "stride", "padding"), [(7, 4, 2), (3, 2, 1), (2, 2, 0)])
+@pytest.mark.parametrize("shape", [(1, 7, 7, 3), (3, 22, 37, 5), (2, 16, 19, 90)])
+def test_patch_conv_matches_convolution(shape, window, stride, padding, monkeypatch):
+    monkeypatch.setattr(kernels("cpp"), "tile_rows", lambda width: 70)
+    leaves = [torch.randn(size, requires_grad=True) for size in (shape, (11, shape[3], window, window), (11,))]
+    exact = [leaf.detach().double().requires_grad_() for leaf in leaves]
+    found = patches.patch_conv(*leaves, stride, padding)
+    expected = F.conv2d(exact[0].permute(0, 3, 1, 2), *exact[1:], stride, padding).permute(0, 2, 3, 1)
+    upstream = torch.randn_like(found)
+    assert_close(found, expected, 1e-5)
+    grads = torch.autograd.grad(found, leaves, upstream), torch.autograd.grad(expected, exact, upstream.double())
+    for a, b in zip(*grads, strict=True):
+        assert_close(a, b, 1e-5)
 
 
 def test_gelu_over_its_whole_range():
@@ -129,7 +148,12 @@ def test_opcheck():
         roi_align.roi_align: (x, torch.tensor([[1.0, 0, 0, 3, 3]]), 2, 1.0, 0),
     }
     kernels("cpp")
-    for op, sample in samples.items():
+    wide = [leaf(1, 20, 20, 130), leaf(130), leaf(130), leaf(9, 130), leaf(9), leaf(130, 9), leaf(130)]
+    on_panels = [
+        (patches.patch_conv, (x, leaf(7, 6, 3, 3), leaf(7), 2, 1)),
+        (mlp.norm_mlp, (*wide, 1e-5, True, True, "cpp")),
+    ]
+    for op, sample in [*samples.items(), *(on_panels if panels.size() else [])]:
         torch.library.opcheck(op, sample)
 
 

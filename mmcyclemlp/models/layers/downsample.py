@@ -3,7 +3,12 @@
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .fusion import apply_linear, apply_norm
+from ...ops import functional
+from .fusion import apply_linear, apply_norm, is_stock
+
+
+def _settings(conv: nn.Conv2d) -> tuple:
+    return conv.stride, conv.padding, conv.dilation, conv.groups, conv.padding_mode
 
 
 class PatchConv(nn.Module):
@@ -12,9 +17,13 @@ class PatchConv(nn.Module):
     def __init__(self, in_channels: int, out_channels: int, size: int, stride: int, padding: int) -> None:
         super().__init__()
         self.proj = nn.Conv2d(in_channels, out_channels, size, stride, padding)
+        self._built_as = _settings(self.proj)  # Users dilate a backbone by editing its convolutions.
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.proj(x.contiguous().permute(0, 3, 1, 2)).permute(0, 2, 3, 1).contiguous()
+        conv = self.proj
+        if is_stock(conv, nn.Conv2d) and _settings(conv) == self._built_as:
+            return functional.patch_conv(x, conv.weight, conv.bias, conv.stride[0], int(conv.padding[0]))
+        return conv(x.contiguous().permute(0, 3, 1, 2)).permute(0, 2, 3, 1).contiguous()
 
 
 class PatchMerging(nn.Module):

@@ -1,17 +1,21 @@
 """The C++ kernels behind the interface of ``ops.kernels.Kernels``."""
 
-import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 from ..kernels import wide_dtype
+from . import taps
 from .build import build
 
 torch.ops.load_library(str(build()))
 _library = torch.ops.mmcyclemlp_cpp
 
+# glibc hands freed maps back to the system, to be faulted in again, until it has seen a larger block freed.
+torch.empty(30 << 20, dtype=torch.uint8, device="cpu")
+
+columns = taps.columns
 norm = _library.norm.default
 gelu = _library.gelu.default
 
@@ -58,53 +62,3 @@ def gated_sum_backward(grad: Tensor, branch: Tensor, gate: Tensor, out: Tensor) 
     gate_grad = torch.mul(grad, branch, out=out).sum((1, 2), dtype=wide_dtype(out))
     torch.mul(grad, gate[:, None, None], out=out)
     return gate_grad
-
-
-def _tap_table(taps: Iterable[tuple[int, int, int, int]]) -> Tensor:
-    """Order (target, source, dy, dx) taps as ``gather`` wants: each target's first, then the rest."""
-    first: dict[int, tuple[int, int, int, int]] = {}
-    rest = [tap for tap in taps if first.setdefault(tap[0], tap) is not tap]
-    return torch.tensor(sorted(first.values()) + rest, dtype=torch.int32, device="cpu").T.contiguous()
-
-
-class _MergedColumns:
-    """One column for each distinct (channel, dy, dx): branches that read the same pixel share it."""
-
-    def __init__(self, offsets: list[int], channels: int) -> None:
-        reads = [(i % channels, dy, dx) for i, (dy, dx) in enumerate(zip(offsets[::2], offsets[1::2], strict=True))]
-        column = {read: k for k, read in enumerate(dict.fromkeys(reads))}
-        self.count = len(column)
-        self._unmerged_count = len(reads)
-        self._spread = _tap_table((k, c, dy, dx) for (c, dy, dx), k in column.items())
-        self._collect = _tap_table((c, k, -dy, -dx) for (c, dy, dx), k in column.items())
-        self._merge = _tap_table((column[read], i, 0, 0) for i, read in enumerate(reads))
-        self._unmerge = _tap_table((i, column[read], 0, 0) for i, read in enumerate(reads))
-
-    def spread(self, x: Tensor, start: int, out: Tensor) -> None:
-        _library.gather.default(x, self._spread, start, out)
-
-    def collect(self, columns: Tensor, out: Tensor) -> None:
-        _library.gather.default(columns, self._collect, 0, out.flatten(0, 2))
-
-    def merge(self, weight: Tensor) -> Tensor:
-        return self._regroup(weight, self._merge, self.count)
-
-    def unmerge(self, grad: Tensor) -> Tensor:
-        return self._regroup(grad, self._unmerge, self._unmerged_count)
-
-    def _regroup(self, matrices: Tensor, taps: Tensor, width: int) -> Tensor:
-        if self.count == self._unmerged_count:
-            return matrices
-        out = matrices.new_empty(*matrices.shape[:2], width)
-        _library.gather.default(matrices.contiguous()[None], taps, 0, out.flatten(0, 1))
-        return out
-
-
-@functools.lru_cache(maxsize=256)
-def _columns(offsets: bytes, channels: int) -> _MergedColumns:
-    return _MergedColumns(memoryview(offsets).cast("q").tolist(), channels)
-
-
-def columns(offsets: Tensor) -> _MergedColumns:
-    # Keyed on the values, so offsets that change in place take effect at once.
-    return _columns(offsets.numpy().tobytes(), offsets.shape[1])

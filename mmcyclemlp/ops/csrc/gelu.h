@@ -36,6 +36,12 @@ INLINE inline Vec<float> activation(const Vec<float>& z) {
   return above * at::vec::fmadd(within, top / bottom, V(0.5f));
 }
 
+template <typename V>
+INLINE inline std::pair<V, V> activation_and_slope(const V& z) {
+  const auto [below, density] = normal(z);
+  return {z * below, at::vec::fmadd(z, density, below)};
+}
+
 // `out` may be `hidden` itself.
 inline void gelu(const Tensor& hidden, const Tensor& bias, const Tensor& out) {
   const int64_t rows = hidden.size(0), C = hidden.size(1);
@@ -62,10 +68,9 @@ inline void gelu_backward(const Tensor& grad, const Tensor& hidden, const Tensor
     auto* sum = dense<Wide<scalar_t>>(sums, chunks * C);
     for_rows(rows, chunks, [=](int64_t row, int64_t chunk) __attribute__((flatten)) {
       for_vectors<scalar_t>(C, [&](int64_t i, int64_t n) INLINE {
-        const auto z = load(input + row * C + i, n) + load(shift + i, n);
-        const auto [below, density] = normal(z);
-        const auto result = load(g + row * C + i, n) * at::vec::fmadd(z, density, below);
-        store(output + row * C + i, z * below, n);
+        const auto [value, slope] = activation_and_slope(load(input + row * C + i, n) + load(shift + i, n));
+        const auto result = load(g + row * C + i, n) * slope;
+        store(output + row * C + i, value, n);
         store(g + row * C + i, result, n);
         accumulate(sum + chunk * C + i, result, n);
       });

@@ -3,7 +3,8 @@
 
 #include "gelu.h"
 #include "norm.h"
-#include "panels.h"
+#include "panel_linear.h"
+#include "panel_mlp.h"
 #include "roi_align.h"
 #include "shift.h"
 #include "winograd.h"
@@ -11,14 +12,20 @@
 TORCH_LIBRARY(mmcyclemlp_cpp, m) {
   using namespace mmcyclemlp;
   const auto define = [&](const char* schema, auto* kernel) { m.def(schema, torch::dispatch(c10::kCPU, kernel)); };
-  define("gather(Tensor x, Tensor taps, int start, Tensor(a!) out) -> ()", gather);
+  define("gather(Tensor x, Tensor taps, int stride, int[] size, int start, Tensor(a!) out) -> ()", gather);
   define("shifted_row_sums(Tensor x, Tensor offsets, Tensor(a!) out) -> ()", shifted_row_sums);
   define("norm(Tensor x, Tensor weight, Tensor bias, float eps, Tensor(a!) out) -> ()", mmcyclemlp::norm);
   define("norm_backward(Tensor grad, Tensor x, Tensor weight, float eps, Tensor(a!) out, Tensor(b!) sums) -> ()", norm_backward);
   define("gelu(Tensor hidden, Tensor bias, Tensor(a!) out) -> ()", gelu);
   define("gelu_backward(Tensor(a!) grad, Tensor hidden, Tensor bias, Tensor(b!) out, Tensor(c!) sums) -> ()", gelu_backward);
-  define("panel_linear(Tensor x, Tensor weight, Tensor? bias, Tensor? residual, Tensor(a!) out) -> ()", panel_linear);
-  define("panel_mlp(Tensor x, Tensor[] layers, float eps, Tensor? residual, Tensor(a!) out) -> ()", panel_mlp);
+  define("transposed_copy(Tensor matrices, Tensor(a!) out) -> ()", transposed_copy);
+  define("panel_linear(Tensor x, Tensor? taps, int stride, Tensor weight, Tensor? bias, Tensor? residual, Tensor(a!) out) -> ()",
+         panel_linear);
+  define("panel_mixer(Tensor x, Tensor?[] taps, Tensor[] weights, Tensor biases, Tensor gates, Tensor proj_weight, "
+         "Tensor? proj_bias, Tensor? residual, Tensor(a!) out) -> ()", panel_mixer);
+  define("panel_mlp(Tensor x, Tensor[] layers, float eps, bool add_input, Tensor(a!)? hidden, Tensor(b!) out) -> ()", panel_mlp);
+  define("panel_mlp_backward(Tensor grad, Tensor x, Tensor[] layers, float eps, bool add_input, Tensor? hidden, "
+         "Tensor(a!)[] outputs) -> ()", panel_mlp_backward);
   define("winograd_input(Tensor map, int start, Tensor(a!) planes) -> ()", to_planes<InputTransform>);
   define("winograd_output_adjoint(Tensor map, int start, Tensor(a!) planes) -> ()", to_planes<OutputAdjoint>);
   define("winograd_output(Tensor planes, Tensor bias, int start, Tensor(a!) map) -> ()", from_planes);

@@ -37,7 +37,23 @@ inline void norm(const Tensor& x, const Tensor& weight, const Tensor& bias, doub
   });
 }
 
-// Writes the input's gradient to `out`. Adds those of the weight and the bias to `sums`, (chunks, 2, C).
+// Writes the input's gradient to `out`, and adds those of the gain and the shift to `sums`, (2, C).
+template <typename T>
+INLINE inline void norm_backward_row(const T* grad, const T* x, const Wide<T>* gain, Wide<T> eps, T* out, Wide<T>* sums, int64_t C) {
+  const auto stats = moments(x, C, eps);
+  const auto unit = [&](int64_t i, int64_t n) INLINE { return (load(x + i, n) - stats.first) * stats.second; };
+  const auto scaled = [&](int64_t i, int64_t n) INLINE { return load(grad + i, n) * load(gain + i, n); };
+  const Vec<T> level(row_sum<T>(C, scaled) / C);
+  const Vec<T> slope(row_sum<T>(C, [&](int64_t i, int64_t n) INLINE { return scaled(i, n) * unit(i, n); }) / C);
+  for_vectors<T>(C, [&](int64_t i, int64_t n) INLINE {
+    const auto u = unit(i, n), g = load(grad + i, n);
+    store(out + i, (scaled(i, n) - level - u * slope) * stats.second, n);
+    accumulate(sums + i, g * u, n);
+    accumulate(sums + C + i, g, n);
+  });
+}
+
+// `sums` is (chunks, 2, C).
 inline void norm_backward(const Tensor& grad, const Tensor& x, const Tensor& weight, double eps, const Tensor& out,
                           const Tensor& sums) {
   const int64_t rows = x.size(0), C = x.size(1), chunks = sums.size(0);
@@ -47,18 +63,7 @@ inline void norm_backward(const Tensor& grad, const Tensor& x, const Tensor& wei
     auto* output = dense<scalar_t>(out, rows * C);
     auto* sum = dense<Wide<scalar_t>>(sums, chunks * 2 * C);
     for_rows(rows, chunks, [=](int64_t row, int64_t chunk) {
-      const scalar_t *from = input + row * C, *g = upstream + row * C;
-      const auto stats = moments(from, C, eps);
-      const auto unit = [&](int64_t i, int64_t n) INLINE { return (load(from + i, n) - stats.first) * stats.second; };
-      const auto scaled = [&](int64_t i, int64_t n) INLINE { return load(g + i, n) * load(gain + i, n); };
-      const Vec<scalar_t> level(row_sum<scalar_t>(C, scaled) / C);
-      const Vec<scalar_t> slope(row_sum<scalar_t>(C, [&](int64_t i, int64_t n) INLINE { return scaled(i, n) * unit(i, n); }) / C);
-      for_vectors<scalar_t>(C, [&](int64_t i, int64_t n) INLINE {
-        const auto u = unit(i, n), g_i = load(g + i, n);
-        store(output + row * C + i, (scaled(i, n) - level - u * slope) * stats.second, n);
-        accumulate(sum + chunk * 2 * C + i, g_i * u, n);
-        accumulate(sum + (chunk * 2 + 1) * C + i, g_i, n);
-      });
+      norm_backward_row(upstream + row * C, input + row * C, gain, eps, output + row * C, sum + chunk * 2 * C, C);
     });
   });
 }

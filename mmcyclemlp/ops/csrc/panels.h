@@ -1,21 +1,27 @@
 // Float32 products on panels of a few pixels, each taken from input to output by one thread.
 //
 // A panel is transposed, so the weights are the left operand of oneDNN's kernel and are read where they lie.
-// A BLAS call would repack them every time, and an MLP's hidden layer would have to leave the cache.
+// A BLAS call would repack them every time, and what lies between two products would have to leave the cache.
 #pragma once
 
 #include <ATen/native/CPUBlas.h>
 
 #include <atomic>
 
-#include "gelu.h"
-#include "norm.h"
+#include "vectors.h"
 
 namespace mmcyclemlp {
 
 constexpr int64_t LANES = Vec<float>::size(), PANEL = 4 * LANES;
+constexpr int64_t DEPTH = 768;  // A deeper part of a panel would push the weights out of the L2 cache.
+using MaybeTensor = std::optional<Tensor>;
 
-inline void transpose(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t rows, int64_t columns) {
+inline const float* dense_or_null(const MaybeTensor& tensor, int64_t size) {
+  return tensor ? dense<const float>(*tensor, size) : nullptr;
+}
+
+__attribute__((noinline, flatten)) inline void transpose(const float* from, int64_t from_stride, float* to, int64_t to_stride,
+                                                         int64_t rows, int64_t columns) {
   for (int64_t r = 0; r < rows; r += LANES)
     for (int64_t c = 0; c < columns; c += LANES) {
       const float* source = from + r * from_stride + c;
@@ -25,10 +31,24 @@ inline void transpose(const float* from, int64_t from_stride, float* to, int64_t
     }
 }
 
+// ATen's own transposing copy is several times slower.
+inline void transposed_copy(const Tensor& matrices, const Tensor& out) {
+  const int64_t rows = matrices.size(-2), columns = matrices.size(-1), strips = (columns + PANEL - 1) / PANEL;
+  const float* from = dense<const float>(matrices, matrices.numel());
+  float* to = dense<float>(out, matrices.numel());
+  at::parallel_for(0, matrices.numel() / std::max<int64_t>(1, rows * columns) * strips, 1, [=](int64_t begin, int64_t end) {
+    for (int64_t strip = begin; strip < end; ++strip)
+      for (int64_t at = strip / strips * rows * columns, c = strip % strips * PANEL, r = 0; r < rows; r += PANEL)
+        transpose(from + at + r * columns + c, columns, to + at + c * rows + r, rows, std::min(PANEL, rows - r),
+                  std::min(PANEL, columns - c));
+  });
+}
+
 // `count` pixels from `first` on, as the columns of `values`, which is padded to `width` columns.
+// The methods use `spare` as they like, and leave `kept` alone.
 struct Panel {
-  int64_t first, count, width;
-  float *values, *spare;
+  int64_t group, first, count, width;
+  float *values, *spare, *kept;
 
   void fill(const float* rows, int64_t channels) {
     if (count < width) std::fill_n(values, channels * width, 0.f);
@@ -36,71 +56,51 @@ struct Panel {
   }
 
   void multiply(const float* weight, int64_t outputs, int64_t inputs) {
-    at::native::cpublas::brgemm(outputs, width, inputs, inputs, width, width, false, weight, values, spare, false);
+    for (int64_t k = 0; k < inputs; k += DEPTH)
+      at::native::cpublas::brgemm(outputs, width, std::min(DEPTH, inputs - k), inputs, width, width, k > 0, weight + k,
+                                  values + k * width, spare, false);
     std::swap(values, spare);
   }
 
+  // Calls body(channel, position) for each vector of a panel.
+  template <typename Body>
+  INLINE void for_each(int64_t channels, const Body& body) const {
+    for (int64_t c = 0, at = 0, columns = width; c < channels; ++c)
+      for (; at < (c + 1) * columns; at += LANES) body(c, at);
+  }
+
+  void to_rows(const float* panel, float* rows, int64_t channels) const { transpose(panel, width, rows, channels, channels, count); }
+
   // out = panel + bias + residual, where the last two may be null.
   void drain(const float* bias, const float* residual, float* out, int64_t channels) {
-    transpose(values, width, spare, channels, channels, count);
-    for (int64_t r = 0, at = first * channels; r < count; ++r, at += channels)
+    to_rows(values, spare, channels);
+    const float* row = spare;
+    for (int64_t at = first * channels, end = at + count * channels; at < end; at += channels, row += channels)
       for_vectors<float>(channels, [&](int64_t i, int64_t n) INLINE {
-        auto value = load(spare + r * channels + i, n);
+        auto value = load(row + i, n);
         if (bias) value = value + load(bias + i, n);
         store(out + at + i, residual ? value + load(residual + at + i, n) : value, n);
       });
   }
 };
 
+inline float* panel_memory(size_t values) {
+  static thread_local std::vector<Vec<float>> memory;
+  memory.resize(std::max(memory.size(), values / LANES));
+  return reinterpret_cast<float*>(memory.data());
+}
+
+// Calls body(panel) for `groups` runs of `pixels` each. Panels have room for `channels`.
 template <typename Body>
-inline void for_panels(int64_t pixels, int64_t channels, const Body& body) {
+inline void for_panels(int64_t groups, int64_t pixels, int64_t channels, const Body& body) {
+  const int64_t per_group = (pixels + PANEL - 1) / PANEL, size = channels * PANEL;
   std::atomic<int64_t> next = 0;  // Threads take panels as they come free, since cores are seldom equally fast.
   at::parallel_for(0, at::get_num_threads(), 1, [&](int64_t, int64_t) __attribute__((flatten)) {
-    static thread_local std::vector<Vec<float>> memory;
-    memory.resize(std::max<size_t>(memory.size(), 2 * channels * PANEL / LANES));
-    float* buffers = reinterpret_cast<float*>(memory.data());
-    for (int64_t first; (first = next.fetch_add(PANEL)) < pixels;) {
-      const int64_t count = std::min(PANEL, pixels - first);
-      body(Panel{first, count, (count + LANES - 1) / LANES * LANES, buffers, buffers + channels * PANEL});
+    float* memory = panel_memory(3 * size);
+    for (int64_t index; (index = next++) < groups * per_group;) {
+      const int64_t group = index / per_group, start = index % per_group * PANEL, count = std::min(PANEL, pixels - start);
+      body(Panel{group, group * pixels + start, count, (count + LANES - 1) / LANES * LANES, memory, memory + size, memory + 2 * size});
     }
-  });
-}
-
-inline const float* dense_or_null(const std::optional<Tensor>& tensor, int64_t size) {
-  return tensor ? dense<const float>(*tensor, size) : nullptr;
-}
-
-inline void panel_linear(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias,
-                         const std::optional<Tensor>& residual, const Tensor& out) {
-  const int64_t pixels = x.size(0), C = x.size(1), O = weight.size(0);
-  const float *input = dense<const float>(x, pixels * C), *matrix = dense<const float>(weight, O * C);
-  const float *shift = dense_or_null(bias, O), *skip = dense_or_null(residual, pixels * O);
-  float* output = dense<float>(out, pixels * O);
-  for_panels(pixels, std::max(C, O), [=](Panel panel) {
-    panel.fill(input + panel.first * C, C);
-    panel.multiply(matrix, O, C);
-    panel.drain(shift, skip, output, O);
-  });
-}
-
-// `layers` holds the weight and the bias of the norm and of the two linear layers.
-inline void panel_mlp(const Tensor& x, at::TensorList layers, double eps, const std::optional<Tensor>& residual, const Tensor& out) {
-  TORCH_CHECK(layers.size() == 6);
-  const int64_t pixels = x.size(0), C = x.size(1), H = layers[2].size(0), O = layers[4].size(0);
-  const float *input = dense<const float>(x, pixels * C), *skip = dense_or_null(residual, pixels * O);
-  const float *gain = dense<const float>(layers[0], C), *shift = dense<const float>(layers[1], C);
-  const float *weight1 = dense<const float>(layers[2], H * C), *bias1 = dense<const float>(layers[3], H);
-  const float *weight2 = dense<const float>(layers[4], O * H), *bias2 = dense<const float>(layers[5], O);
-  float* output = dense<float>(out, pixels * O);
-  for_panels(pixels, std::max({C, H, O}), [=](Panel panel) {
-    for (int64_t r = 0; r < panel.count; ++r) norm_row(input + (panel.first + r) * C, gain, shift, eps, panel.spare + r * C, C);
-    panel.fill(panel.spare, C);
-    panel.multiply(weight1, H, C);
-    for (int64_t h = 0; h < H; ++h)
-      for (float* z = panel.values + h * panel.width; z < panel.values + (h + 1) * panel.width; z += LANES)
-        store(z, activation(load(z, LANES) + Vec<float>(bias1[h])), LANES);
-    panel.multiply(weight2, O, H);
-    panel.drain(bias2, skip, output, O);
   });
 }
 

@@ -7,6 +7,7 @@
 #include <ATen/core/Tensor.h>
 #include <ATen/cpu/vec/functional.h>
 #include <ATen/cpu/vec/vec.h>
+#include <sys/mman.h>
 
 #define DISPATCH_FLOATS(tensor, name, ...) \
   AT_DISPATCH_FLOATING_TYPES_AND2(at::kBFloat16, at::kHalf, (tensor).scalar_type(), name, __VA_ARGS__)
@@ -67,13 +68,23 @@ inline void for_rows(int64_t rows, int64_t chunks, const Body& body) {
   });
 }
 
+// Touching fresh memory a small page at a time costs a tenth of a pass. NumPy asks the same for its arrays.
+inline void prefer_huge_pages([[maybe_unused]] const Tensor& tensor) {
+#ifdef MADV_HUGEPAGE
+  constexpr uintptr_t HUGE_PAGE = 2 << 20;
+  const auto start = reinterpret_cast<uintptr_t>(tensor.const_data_ptr());
+  const uintptr_t first = (start + HUGE_PAGE - 1) & -HUGE_PAGE, last = (start + tensor.nbytes()) & -HUGE_PAGE;
+  if (first < last) madvise(reinterpret_cast<void*>(first), last - first, MADV_HUGEPAGE);
+#endif
+}
+
 // The kernels index raw memory, so every tensor's layout and size is checked first.
 template <typename T>
 inline T* dense(const Tensor& tensor, int64_t size) {
   TORCH_CHECK(tensor.is_contiguous() && tensor.numel() == size, "mmcyclemlp: expected ", size,
               " contiguous values, got a tensor of shape ", tensor.sizes(), " and strides ", tensor.strides());
   if constexpr (std::is_const_v<T>) return tensor.const_data_ptr<std::remove_const_t<T>>();
-  else return tensor.mutable_data_ptr<T>();
+  else return prefer_huge_pages(tensor), tensor.mutable_data_ptr<T>();
 }
 
 }  // namespace mmcyclemlp

@@ -6,7 +6,7 @@ from torch import Tensor
 from .. import reference
 from ..backends import kernels
 from ..kernels import wide_dtype
-from .rules import register_gradient
+from .rules import call, register_gradient
 
 
 @torch.library.custom_op("mmcyclemlp::gated_sum", mutates_args=())
@@ -26,7 +26,7 @@ def _backward(grad: Tensor, branch: Tensor, gate: Tensor, backend: str) -> tuple
 def _gradient(
     grad: Tensor, needed: list[bool], first: Tensor, second: Tensor, third: Tensor, gates: Tensor, backend: str
 ) -> list[Tensor]:
-    parts = [_backward(grad, branch, gates[:, b], backend) for b, branch in enumerate((first, second, third))]
+    parts = [call(_backward, grad, branch, gates[:, b], backend) for b, branch in enumerate((first, second, third))]
     return [*(branch_grad for branch_grad, _ in parts), torch.stack([gate_grad for _, gate_grad in parts], 1)]
 
 

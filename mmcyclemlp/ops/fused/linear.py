@@ -7,9 +7,10 @@ from torch import Tensor
 
 from .. import reference
 from ..backends import kernels
+from ..cpp import panels, taps
 from ..kernels import Columns, Kernels, wide_dtype
-from .products import multiply, suits_panels, tiles
-from .rules import register_autocast, register_gradient
+from .products import multiply, tiles
+from .rules import call, register_autocast, register_gradient
 from .scratch import scratch
 
 
@@ -49,15 +50,14 @@ def shift_linear(
     columns = None if offsets is None else impl.columns(offsets)
     matrices = weight if columns is None else columns.merge(weight)
     out = _empty_output(x, offsets, weight, bias, residual, backend)
+    if panels.suit(backend, x.shape[:-1].numel(), x, weight, bias, residual):
+        return panels.linear(x, None if offsets is None else taps.columns(offsets).taps, matrices, bias, residual, out)
     flat_out = _by_group(out, groups)
     flat_residual = None if residual is None else _by_group(residual, groups)
     for group, rows, operand in _operands(x.contiguous(), columns, groups, impl):
         tile, matrix = flat_out[group, rows], matrices[group]
         shift = None if bias is None else bias[group, None]
         skip = None if flat_residual is None else flat_residual[group, rows]
-        if tile.shape[0] == 1 and suits_panels(backend, tile.shape[1], operand, matrix, shift, skip):
-            torch.ops.mmcyclemlp_cpp.panel_linear.default(operand[0], matrix[0], shift, skip, tile)
-            continue
         if skip is not None:
             torch.add(skip, 0 if shift is None else shift, out=tile)
         elif shift is not None:
@@ -66,12 +66,20 @@ def shift_linear(
     return out
 
 
+def _times(x: Tensor, matrices: Tensor, out: Tensor, backend: str) -> Tensor:
+    """Write each group of pixels times its matrix to ``out``."""
+    groups = len(matrices)
+    if panels.suit(backend, x.shape[:-1].numel(), x, matrices):
+        return panels.linear(x, None, matrices.mT, None, None, out)
+    multiply(_by_group(x, groups), matrices, _by_group(out, groups))
+    return out
+
+
 @torch.library.custom_op("mmcyclemlp::shift_linear_input_grad", mutates_args=())
 def _input_grad(grad: Tensor, x: Tensor, offsets: Tensor | None, weight: Tensor, backend: str) -> Tensor:
     out, groups = x.new_empty(x.shape), len(weight)
     if offsets is None:
-        multiply(_by_group(grad, groups), weight, _by_group(out, groups))
-        return out
+        return _times(grad, weight, out, backend)
     impl = kernels(backend)
     columns = impl.columns(offsets)
     matrices = columns.merge(weight)
@@ -79,9 +87,7 @@ def _input_grad(grad: Tensor, x: Tensor, offsets: Tensor | None, weight: Tensor,
     images_per_tile = max(1, impl.tile_rows(columns.count) // max(1, x.shape[1] * x.shape[2]))
     for images in tiles(len(x), images_per_tile if groups == 1 or impl.BATCHES_PRODUCTS else 1):
         tile = scratch(0, x, images.stop - images.start, *x.shape[1:3], columns.count)
-        right = matrices if groups == 1 else matrices[images]
-        multiply(_by_group(grad[images], len(right)), right, _by_group(tile, len(right)))
-        columns.collect(tile, out[images])
+        columns.collect(_times(grad[images], matrices if groups == 1 else matrices[images], tile, backend), out[images])
     return out
 
 
@@ -89,10 +95,11 @@ def _input_grad(grad: Tensor, x: Tensor, offsets: Tensor | None, weight: Tensor,
 def _weight_grad(grad: Tensor, x: Tensor, offsets: Tensor | None, weight: Tensor, backend: str) -> Tensor:
     impl, (groups, outputs, width) = kernels(backend), weight.shape
     columns = None if offsets is None else impl.columns(offsets)
-    total = x.new_zeros(groups, outputs, width if columns is None else columns.count, dtype=wide_dtype(x))
+    allocate = x.new_empty if x.numel() else x.new_zeros
+    total = allocate(groups, outputs, width if columns is None else columns.count, dtype=wide_dtype(x))
     flat_grad = _by_group(grad, groups)
     for group, rows, operand in _operands(x.contiguous(), columns, groups, impl):
-        multiply(flat_grad[group, rows].mT, operand, total[group], add=True)
+        multiply(flat_grad[group, rows].mT, operand, total[group], add=bool(rows.start))
     return (total if columns is None else columns.unmerge(total)).to(weight.dtype)
 
 
@@ -108,9 +115,9 @@ def _gradient(
 ) -> list[Tensor | None]:
     narrow = grad.to(x.dtype).contiguous()
     return [
-        _input_grad(narrow, x, offsets, weight, backend) if needed[0] else None,
+        call(_input_grad, narrow, x, offsets, weight, backend) if needed[0] else None,
         None,
-        _weight_grad(narrow, x, offsets, weight, backend) if needed[2] else None,
+        call(_weight_grad, narrow, x, offsets, weight, backend) if needed[2] else None,
         _by_group(narrow, len(weight)).sum(1) if needed[3] else None,
         grad,
     ]

@@ -1,4 +1,4 @@
-"""Norm, MLP and residual, tile by tile. Only the input and the first product are kept for backward."""
+"""Norm, MLP and residual, tile by tile. At most the input and the first product are kept for backward."""
 
 from typing import Any
 
@@ -7,17 +7,23 @@ from torch import Tensor
 
 from .. import reference
 from ..backends import kernels
+from ..cpp import panels
 from ..kernels import wide_dtype
 from .norm import as_rows, widened
-from .products import multiply, suits_panels, tiles
-from .rules import register_autocast, register_gradient
+from .products import multiply, tiles
+from .rules import call, register_autocast, register_gradient
 from .scratch import scratch
 
 
-def _empty_outputs(x: Tensor, weight1: Tensor, weight2: Tensor, add_input: bool, keep: bool) -> tuple[Tensor, Tensor]:
+def _empty_outputs(x: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
+    """The result, and the first product: as a matrix, or as a stack of panels."""
+    *layers, _, add_input, keep, backend = rest
+    weight1, weight2, pixels = layers[2], layers[4], x.numel() // x.shape[-1]
     dtype = torch.promote_types(x.dtype, weight2.dtype) if add_input else weight2.dtype
     out = x.new_empty(*x.shape[:-1], weight2.shape[0], dtype=dtype)
-    return out, weight1.new_empty(x.numel() // x.shape[-1] if keep else 0, weight1.shape[0])
+    if panels.suit(backend, pixels, x, *layers):
+        return out, x.new_empty(panels.saved_shape(pixels if keep else 0, x.shape[-1], weight1.shape[0]))
+    return out, weight1.new_empty(pixels if keep else 0, weight1.shape[0])
 
 
 @torch.library.custom_op("mmcyclemlp::norm_mlp", mutates_args=())
@@ -36,11 +42,11 @@ def norm_mlp(
 ) -> tuple[Tensor, Tensor]:
     """See ``reference.norm_mlp``. With ``keep``, the second output is the first product."""
     impl, width = kernels(backend), len(weight1)
-    out, hidden = _empty_outputs(x, weight1, weight2, add_input, keep)
-    flat, flat_out = as_rows(x), as_rows(out)
     layers = [norm_weight, norm_bias, weight1, bias1, weight2, bias2]
-    if not keep and suits_panels(backend, flat.shape[0], flat, *layers):
-        torch.ops.mmcyclemlp_cpp.panel_mlp.default(flat, layers, eps, flat if add_input else None, flat_out)
+    out, hidden = _empty_outputs(x, *layers, eps, add_input, keep, backend)
+    flat, flat_out = as_rows(x), as_rows(out)
+    if hidden.ndim == 3:
+        panels.mlp(flat, layers, eps, add_input, hidden, flat_out)
         return out, hidden
     gain, shift, bias1 = widened(norm_weight, x), widened(norm_bias, x), bias1.contiguous()
     for rows in tiles(len(flat), impl.tile_rows(width)):
@@ -55,12 +61,6 @@ def norm_mlp(
             target.copy_(bias2)
         multiply(active, weight2.T, target, add=True)
     return out, hidden
-
-
-@norm_mlp.register_fake
-def _(x: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
-    _, _, weight1, _, weight2, _, _, add_input, keep, _ = rest
-    return _empty_outputs(x, weight1, weight2, add_input, keep)
 
 
 def _empty_grads(grad: Tensor, hidden: Tensor, x: Tensor, *rest: Any) -> list[Tensor]:
@@ -88,30 +88,45 @@ def _backward(
     impl, width = kernels(backend), len(weight1)
     grads = _empty_grads(grad, hidden, x)
     flat, flat_grad, input_grad = as_rows(x), as_rows(grad), as_rows(grads[0])
-    norm_grads, weight1_grad, bias1_grad, weight2_grad = (total.zero_() for total in grads[1:])
+    norm_grads, weight1_grad, bias1_grad, weight2_grad = grads[1:]
+    for total in (norm_grads, bias1_grad) if train_weights and len(flat) else grads[1:]:
+        total.zero_()
     gain, shift, bias1 = widened(norm_weight, x), widened(norm_bias, x), bias1.contiguous()
-    for rows in tiles(len(flat), impl.tile_rows(2 * width)):
-        source, upstream = flat[rows], flat_grad[rows].to(hidden.dtype)
-        normed, active = scratch(0, x, *source.shape), scratch(1, hidden, len(source), width)
-        delta = multiply(upstream, weight2, scratch(2, hidden, len(source), width))
-        bias1_grad += impl.gelu_backward(delta, hidden[rows], bias1, active)
+    on_panels = hidden.ndim == 3
+    layers = panels.mlp_backward_layers(gain, shift, weight1, bias1, weight2) if on_panels else []
+    unit = hidden.shape[2] if on_panels else 1
+    for units in tiles(-(-len(flat) // unit), max(1, impl.tile_rows(2 * width) // unit)):
+        rows = slice(units.start * unit, units.stop * unit)
+        source, upstream, target = flat[rows], flat_grad[rows].to(hidden.dtype), input_grad[rows]
+        normed = scratch(0, x, *source.shape)
+        active, delta = (scratch(slot, hidden, len(source), width) for slot in (1, 2))
+        if on_panels:
+            outputs = [target, normed, active, delta]
+            norm_part, bias_part = panels.mlp_backward(upstream, source, layers, eps, add_input, hidden[units], outputs)
+        else:
+            bias_part = impl.gelu_backward(multiply(upstream, weight2, delta), hidden[rows], bias1, active)
+            norm_part = impl.norm_backward(multiply(delta, weight1, normed), source, gain, eps, target)
+            if add_input:
+                target.add_(flat_grad[rows])
+            if train_weights:
+                impl.norm(source, gain, shift, eps, normed)
+        norm_grads += norm_part
+        bias1_grad += bias_part
         if train_weights:
-            impl.norm(source, gain, shift, eps, normed)
-            multiply(upstream.T, active, weight2_grad, add=True)
-            multiply(delta.T, normed.to(delta.dtype), weight1_grad, add=True)
-        norm_grads += impl.norm_backward(multiply(delta, weight1, normed), source, gain, eps, input_grad[rows])
-        if add_input:
-            input_grad[rows].add_(flat_grad[rows])
+            multiply(upstream.T, active, weight2_grad, add=rows.start > 0)
+            multiply(delta.T, normed.to(delta.dtype), weight1_grad, add=rows.start > 0)
     return grads
 
 
 def _gradient(grad: Tensor, needed: list[bool], *values: Any) -> list[Tensor | None]:
     *tensors, _, eps, add_input, _, backend, hidden = values
     grad = grad.contiguous()
-    input_grad, norm_grads, *others = _backward(grad, hidden, *tensors, eps, add_input, needed[3] or needed[5], backend)
+    train_weights = needed[3] or needed[5]
+    input_grad, norm_grads, *others = call(_backward, grad, hidden, *tensors, eps, add_input, train_weights, backend)
     return [input_grad, *norm_grads, *others, grad.flatten(0, -2).sum(0) if needed[6] else None]
 
 
+norm_mlp.register_fake(_empty_outputs)
 _backward.register_fake(_empty_grads)
 register_gradient(norm_mlp, _gradient, lambda *inputs: reference.norm_mlp(*inputs[:-2]))
 register_autocast("norm_mlp", lowered=(3, 4, 5, 6))

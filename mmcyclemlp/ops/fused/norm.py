@@ -6,7 +6,7 @@ from torch import Tensor
 from .. import reference
 from ..backends import kernels
 from ..kernels import wide_dtype
-from .rules import register_gradient
+from .rules import call, register_gradient
 
 
 def as_rows(x: Tensor) -> Tensor:
@@ -36,7 +36,7 @@ def _backward(grad: Tensor, x: Tensor, weight: Tensor, eps: float, backend: str)
 def _gradient(
     grad: Tensor, needed: list[bool], x: Tensor, weight: Tensor, bias: Tensor, eps: float, backend: str
 ) -> list[Tensor]:
-    input_grad, parameter_grads = _backward(grad, x, weight, eps, backend)
+    input_grad, parameter_grads = call(_backward, grad, x, weight, eps, backend)
     return [input_grad, *parameter_grads]
 
 

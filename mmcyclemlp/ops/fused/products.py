@@ -29,22 +29,6 @@ def cpu_multiplies(dtype: torch.dtype) -> bool:
     return onednn._is_mkldnn_bf16_supported() if dtype == torch.bfloat16 else onednn._is_mkldnn_fp16_supported()
 
 
-@functools.cache
-def _panel_pixels() -> int | None:
-    has_kernel = torch.backends.mkldnn.is_available()
-    return {"AVX2": 32, "AVX512": 64}.get(torch.backends.cpu.get_cpu_capability()) if has_kernel else None
-
-
-def suits_panels(backend: str, pixels: int, *tensors: Tensor | None) -> bool:
-    """Whether ``csrc/panels.h`` can take these tensors, and has a panel of ``pixels`` for every thread."""
-    size = _panel_pixels() if backend == "cpp" else None
-    return (
-        size is not None
-        and pixels > size * (torch.get_num_threads() - 1)
-        and all(t is None or (t.dtype == torch.float32 and t.is_contiguous()) for t in tensors)
-    )
-
-
 def _onednn_product(a: Tensor, b: Tensor) -> Tensor:
     # oneDNN takes either layout of its right operand, but copies a transposed left one: copy the smaller.
     if not a.is_contiguous() and b.numel() < a.numel():

@@ -1,4 +1,4 @@
-"""Autograd and autocast rules, in the form that all our operators share."""
+"""Dispatch, autograd and autocast rules, in the form that all our operators share."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,6 +8,20 @@ from torch import Tensor
 from torch.library import CustomOpDef
 
 _autocast_rules = torch.library.Library("mmcyclemlp", "FRAGMENT")
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+
+
+def is_unwatched(*values: object) -> bool:
+    """Whether no autograd, autocast, tracer or tensor subclass needs to see an op on ``values``."""
+    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() or torch._C._is_any_autocast_enabled():
+        return False
+    records = torch.is_grad_enabled()
+    return all(type(v) in _PLAIN_TYPES and not (records and v.requires_grad) for v in values if isinstance(v, Tensor))
+
+
+def call(op: CustomOpDef, *args: object) -> Any:
+    """``op(*args)``, without the dispatcher where it has nothing to do: it costs as much as a small kernel."""
+    return op._init_fn(*args) if is_unwatched(*args) else op(*args)
 
 
 def register_gradient(

@@ -1,0 +1,93 @@
+// LayerNorm, Linear, GELU and Linear on panels, forward and backward.
+#pragma once
+
+#include "gelu.h"
+#include "norm.h"
+#include "panels.h"
+
+namespace mmcyclemlp {
+
+// The layers before the GELU, from the weight and the bias of the norm and of the first Linear.
+struct FirstHalf {
+  FirstHalf(const Tensor& x, at::TensorList layers, double eps)
+      : pixels(x.size(0)), C(x.size(1)), H(layers.at(2).size(0)), panels((pixels + PANEL - 1) / PANEL), eps(eps),
+        input(dense<const float>(x, pixels * C)), gain(dense<const float>(layers.at(0), C)),
+        shift(dense<const float>(layers.at(1), C)), weight(dense<const float>(layers.at(2), H * C)),
+        bias(dense<const float>(layers.at(3), H)) {}
+
+  void normalise(const Panel& panel, float* rows) const {
+    for (int64_t r = 0; r < panel.count; ++r) norm_row(input + (panel.first + r) * C, gain, shift, eps, rows + r * C, C);
+  }
+
+  void expand(Panel& panel, const float* normed) const {
+    panel.fill(normed, C);
+    panel.multiply(weight, H, C);
+  }
+
+  const int64_t pixels, C, H, panels;
+  const float eps, *input, *gain, *shift, *weight, *bias;
+};
+
+// `layers` ends with the second Linear's weight and bias. `hidden`, (panels, H, PANEL), gets the first product.
+inline void panel_mlp(const Tensor& x, at::TensorList layers, double eps, bool add_input, const MaybeTensor& hidden,
+                      const Tensor& out) {
+  const FirstHalf first(x, layers, eps);
+  const int64_t H = first.H, O = layers.at(4).size(0);
+  const float *weight2 = dense<const float>(layers.at(4), O * H), *bias2 = dense<const float>(layers.at(5), O);
+  const float* skip = add_input ? dense<const float>(x, first.pixels * O) : nullptr;
+  float* saved = hidden ? dense<float>(*hidden, first.panels * H * PANEL) : nullptr;
+  float* output = dense<float>(out, first.pixels * O);
+  for_panels(1, first.pixels, std::max({first.C, H, O}), [&](Panel panel) {
+    first.normalise(panel, panel.spare);
+    first.expand(panel, panel.spare);
+    if (saved) std::fill(std::copy_n(panel.values, H * panel.width, saved + panel.first * H), saved + (panel.first + PANEL) * H, 0.f);
+    panel.for_each(H, [z = panel.values, bias = first.bias](int64_t h, int64_t at) INLINE {
+      store(z + at, activation(load(z + at, LANES) + Vec<float>(bias[h])), LANES);
+    });
+    panel.multiply(weight2, O, H);
+    panel.drain(bias2, skip, output, O);
+  });
+}
+
+// `layers` ends with the transposed weights of the two Linears. Without `hidden`, the first product is repeated.
+// `outputs` are the input's gradient; the rows that the weights' gradients are products of (the norm's output, the
+// GELU's output, and the gradient before it); and each panel's share of the gradients of gain, shift and first bias.
+inline void panel_mlp_backward(const Tensor& grad, const Tensor& x, at::TensorList layers, double eps, bool add_input,
+                               const MaybeTensor& hidden, at::TensorList outputs) {
+  const FirstHalf first(x, layers, eps);
+  const int64_t pixels = first.pixels, C = first.C, H = first.H, O = add_input ? C : grad.size(1);
+  const float *back1 = dense<const float>(layers.at(4), C * H), *back2 = dense<const float>(layers.at(5), H * O);
+  const float *upstream = dense<const float>(grad, pixels * O), *saved = dense_or_null(hidden, first.panels * H * PANEL);
+  float *input_grad = dense<float>(outputs.at(0), pixels * C), *normed = dense<float>(outputs.at(1), pixels * C);
+  float *active = dense<float>(outputs.at(2), pixels * H), *delta = dense<float>(outputs.at(3), pixels * H);
+  float* all_sums = dense<float>(outputs.at(4), first.panels * (2 * C + H));
+  for_panels(1, pixels, std::max({C, H, O}), [&](Panel panel) {
+    float* sums = all_sums + panel.first / PANEL * (2 * C + H);
+    std::fill_n(sums, 2 * C + H, 0.f);
+    first.normalise(panel, normed + panel.first * C);
+    if (!saved) {
+      first.expand(panel, normed + panel.first * C);
+      std::swap(panel.values, panel.kept);
+    }
+    const float* product = saved ? saved + panel.first * H : panel.kept;
+    panel.fill(upstream + panel.first * O, O);
+    panel.multiply(back2, H, O);
+    panel.for_each(H, [=, g = panel.values, out = panel.kept, bias = first.bias](int64_t h, int64_t at) INLINE {
+      const auto [value, slope] = activation_and_slope(load(product + at, LANES) + Vec<float>(bias[h]));
+      store(out + at, value, LANES);
+      store(g + at, load(g + at, LANES) * slope, LANES);
+    });
+    panel.to_rows(panel.kept, active + panel.first * H, H);
+    panel.to_rows(panel.values, delta + panel.first * H, H);
+    for (int64_t r = panel.first; r < panel.first + panel.count; ++r)
+      for_vectors<float>(H, [=](int64_t i, int64_t n) INLINE { accumulate(sums + 2 * C + i, load(delta + r * H + i, n), n); });
+    panel.multiply(back1, C, H);
+    panel.to_rows(panel.values, panel.spare, C);
+    for (int64_t r = 0, at = panel.first * C; r < panel.count; ++r, at += C) {
+      norm_backward_row(panel.spare + r * C, first.input + at, first.gain, first.eps, input_grad + at, sums, C);
+      if (add_input) for_vectors<float>(C, [=](int64_t i, int64_t n) INLINE { accumulate(input_grad + at + i, load(upstream + at + i, n), n); });
+    }
+  });
+}
+
+}  // namespace mmcyclemlp
