@@ -1,5 +1,6 @@
 import json
 import shutil
+import sys
 import zipfile
 from pathlib import Path
 
@@ -66,3 +67,10 @@ def test_the_wheel_carries_configs_sources_and_the_startup_file(tmp_path):
         for path in [*(ROOT / "mmcyclemlp/ops/csrc").iterdir(), *(ROOT / "mmcyclemlp/apis").rglob("*.py")]
     }
     assert configs | sources | {"mmcyclemlp.pth", "mmcyclemlp/.mim/model-index.yml"} <= names
+
+
+@pytest.mark.parametrize("command", ["erf cyclemlp_b1 --out field.png", "check-data demo_det --out results"])
+def test_an_output_of_the_wrong_kind_is_refused_first(command, capsys):
+    with pytest.raises(SystemExit):
+        sys.exit(main(command.split()))
+    assert f"{command.split()[-1]}: " in capsys.readouterr().err and not list(Path().iterdir())

@@ -12,7 +12,7 @@ from mmengine.optim import build_optim_wrapper
 from mmengine.registry import PARAM_SCHEDULERS, DefaultScope
 
 from mmcyclemlp import InputError, apis, config_path, ops
-from mmcyclemlp.apis.analyses import count_flops
+from mmcyclemlp.apis.analyses.cost import count_flops
 from mmcyclemlp.apis.model import build_model
 from mmcyclemlp.apis.stored import stored_config
 from mmcyclemlp.paths import shipped_configs

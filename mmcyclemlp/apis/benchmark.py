@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from ..analysis import baselines, flops, timing
 from ..analysis.bandwidth import kernel_calls
 from ..analysis.timing import Call
-from ..engine.heads import streamline
+from ..engine.streamline import streamline
 from ..errors import InputError
 from ..models import CycleMLP, T2TViT
 from ..ops.fused.products import cpu_multiplies

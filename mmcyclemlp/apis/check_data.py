@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from ..data.drawing import contact_sheet, draw
-from ..data.images import FULL_16_BITS, read_image
+from ..data.images import SUFFIXES, read_image
 from ..data.splits import DataOptions, DataSet, Request
+from ..errors import InputError
 from .datasets import attach_data
 from .settings import ConfigSource, configure
 
@@ -18,6 +19,8 @@ def check_data(
     config: ConfigSource, data: DataOptions, sheet: str | Path, cfg_options: Mapping[str, Any] | None = None
 ) -> DataSet | None:
     """Decode every file, and save a contact sheet of labelled samples. ``None``: a fixed layout, only located."""
+    if Path(sheet).suffix.lower() not in SUFFIXES:
+        raise InputError(f"{sheet}: the contact sheet is a picture, so give it a name such as sheet.png")
     cfg = configure(config, cfg_options)
     with tempfile.TemporaryDirectory() as folder:
         found = attach_data(cfg, Request(data, training=True, out_dir=Path(folder), decode=True))
@@ -27,9 +30,7 @@ def check_data(
     for split in found.splits.values():
         for index in range(0, split.size, -(-split.size // _SAMPLES_PER_SPLIT)):
             path, labels = split.sample(index)
-            image = read_image(
-                path, upright=split.images.upright, white_level=cfg.get("image_white_level") or FULL_16_BITS
-            )
+            image = read_image(path, upright=split.images.upright, white_level=cfg.get("image_white_level"))
             pictures.append(draw(image, labels, long_side=400))
     Path(sheet).parent.mkdir(parents=True, exist_ok=True)
     contact_sheet(pictures, cell=400).save(sheet)

@@ -13,7 +13,7 @@ from ..data.drawing import palette
 from ..data.images import check_images, list_images
 from ..data.splits import DataOptions, DataSet, Request, subfolders
 from ..errors import InputError, some
-from .settings import class_count, lookup, resize_heads, task_of
+from .settings import class_count, has_masks, lookup, resize_heads, task_of
 
 # These describe the recipe's own data set, and must not leak onto another.
 _LOCATION_KEYS = (
@@ -27,6 +27,7 @@ _LOCATION_KEYS = (
     "classes",
 )
 _READERS = {"CocoDataset", "ADE20KDataset", "ImageNet", "CustomDataset", "BaseDataset", "ListedSegDataset"}
+_UNUSED_FLAGS = {"cls": ("train_ann", "val_ann", "ignore_index"), "det": ("ignore_index",), "seg": ()}
 _COMMON_DEPTHS = (8, 10, 12, 14, 16)
 
 
@@ -85,8 +86,7 @@ def _is_imagenet(request: Request) -> bool:
 def _read(config: Config, request: Request) -> DataSet:
     match task_of(config):
         case "det":
-            needs_masks = any(part.get("mask_head") for part in dicts_in(config.model))
-            return coco.read(request, needs_masks, lookup(config, "train_dataloader.dataset.filter_cfg") or {})
+            return coco.read(request, has_masks(config), lookup(config, "train_dataloader.dataset.filter_cfg") or {})
         case "seg":
             return masks.read(request)
     return class_folders.read(request)
@@ -122,9 +122,22 @@ def _apply(config: Config, data: DataSet, request: Request, loaders: list[tuple[
         print_log(f"16-bit images: {config.image_white_level} counts as white (image_white_level)", "current")
 
 
+def _settled(config: Config, options: DataOptions, loaders: list[tuple[str, str]]) -> DataOptions:
+    """Refuse flags that the task has no use for. Those that name no place apply to the config's own data."""
+    for name in _UNUSED_FLAGS[task_of(config)]:
+        if getattr(options, name) is not None:
+            raise InputError(f"--{name.replace('_', '-')} does not apply to the task of {config.filename}")
+    names_no_place = options == DataOptions(classes=options.classes, ignore_index=options.ignore_index)
+    root = lookup(config, f"{loaders[0][1]}_dataloader.dataset.data_root") if loaders else None
+    if options != DataOptions() and names_no_place and root and Path(root).is_dir():
+        return dataclasses.replace(options, data_root=root)
+    return options
+
+
 def attach_data(config: Config, request: Request) -> DataSet | None:
     """Check the data and write it into ``config``. Returns ``None`` for data sets that we only locate."""
     loaders = _loaders(config, request.training)
+    request = dataclasses.replace(request, options=_settled(config, request.options, loaders))
     if request.options == DataOptions():
         _require_configured_paths(config, request.training)
         if (configured := _configured_coco(config, request)) is None:

@@ -9,17 +9,20 @@ from typing import Any
 
 import numpy as np
 import torch
+from mmcv.image import rescale_size
 from mmengine.dataset import Compose, pseudo_collate
 from mmengine.registry import DefaultScope
 
 from ..compat.config import dicts_in
-from ..data.images import FULL_16_BITS, read_image
+from ..data.images import read_image
 from ..data.labels import Labels
 from ..errors import InputError
 from .settings import lookup
 
 Source = str | Path | np.ndarray
 _READERS = 4
+_SHORTEST_SIDE = 3  # Of what the stem can take.
+_LONGEST_STRETCH = 20_000  # RetinaNet sets only the short side, so a small banner could take gigabytes.
 _PIXELS_PER_BATCH = {"cpu": 1 << 20, "other": 1 << 23}
 
 
@@ -35,12 +38,27 @@ def preprocessing(model: Any, keep_size: bool = False) -> list[dict[str, Any]]:
 def load_image(model: Any, source: Source) -> np.ndarray:
     """A BGR image, read as the model's training images were."""
     if not isinstance(source, np.ndarray):
-        return read_image(source, white_level=model.cfg.get("image_white_level") or FULL_16_BITS)
+        return read_image(source, white_level=model.cfg.get("image_white_level"))
     if source.dtype != np.uint8 or source.shape[2:] != (3,) or not source.size:
         raise InputError(
             f"An image array must be (H, W, 3) uint8 in BGR order, got {source.dtype} of shape {source.shape}"
         )
     return source
+
+
+def _check_resizing(image: np.ndarray, steps: list[dict[str, Any]], name: object) -> None:
+    """Refuse a strip that keeping its proportions would shrink to nothing or blow up beyond the memory."""
+    height, width = image.shape[:2]
+    if min(height, width) < _SHORTEST_SIDE and any(step.get("scale_factor") == 1 for step in steps):
+        raise InputError(f"{name}: at {width}x{height} it is too small to keep its size")
+    for step in steps:
+        if step.get("keep_ratio") and step.get("scale"):
+            size = rescale_size((width, height), tuple(np.broadcast_to(step["scale"], 2).tolist()))
+            if min(size) < _SHORTEST_SIDE or max(size) > max(height, width, _LONGEST_STRETCH):
+                raise InputError(
+                    f"{name}: at {width}x{height} it is too narrow, and would be resized to {size[0]}x{size[1]}. "
+                    "Cut it into tiles, or give --keep-size."
+                )
 
 
 def _read_ahead(read: Callable[[Any], Any], sources: Iterable[Any]) -> Iterator[Any]:
@@ -95,6 +113,7 @@ def iter_predictions(
     def prepare(source: Any) -> dict[str, Any] | InputError:
         try:
             image = load(model, source)
+            _check_resizing(image, steps, "An image array" if isinstance(source, np.ndarray) else source)
         except InputError as error:
             return error
         return pipeline(

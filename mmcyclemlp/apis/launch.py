@@ -1,11 +1,10 @@
-"""Run a resolved config, in this process or under torchrun."""
+"""Run a resolved config under torchrun."""
 
 import ctypes
 import json
 import logging
 import os
 import pickle
-import re
 import signal
 import sys
 import tempfile
@@ -18,8 +17,8 @@ from typing import Any
 import torch
 
 from ..compat.config import Config
-from ..data.results import write_json
 from ..errors import InputError
+from ..system import cores
 
 _PR_SET_PDEATHSIG = 1
 
@@ -56,8 +55,7 @@ class Processes:
 
     def environment(self) -> dict[str, str]:
         """Defaults for the workers' environment. On CPUs they share out the cores."""
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        threads = "1" if torch.cuda.device_count() else str(max(1, cores // self.count))
+        threads = "1" if torch.cuda.device_count() else str(max(1, cores() // self.count))
         threads = os.environ.get("OMP_NUM_THREADS", threads)
         loopback = {"GLOO_SOCKET_IFNAME": "lo"} if self.master_addr == "127.0.0.1" and sys.platform == "linux" else {}
         return {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads, **loopback}
@@ -68,39 +66,6 @@ def world_size(processes: Processes | None) -> int:
     if processes is not None:
         return processes.count * processes.nodes
     return int(os.environ.get("WORLD_SIZE", 1))
-
-
-def _run_here(config: Config, training: bool) -> dict[str, Any]:
-    from mmengine.dist import is_main_process
-    from mmengine.registry import RUNNERS
-
-    from ..engine import Runner
-
-    runner = RUNNERS.build(config) if "runner_type" in config else Runner.from_cfg(config)
-    if training:
-        runner.train()
-        metrics = getattr(runner, "last_metrics", {})
-        if metrics is None and runner.val_loop is not None:  # Resumed after the last update.
-            metrics = runner.val()
-    else:
-        metrics = runner.test()
-    metrics = {
-        name: float(value)
-        for name, value in (metrics or {}).items()
-        if isinstance(value, int | float) or getattr(value, "ndim", 1) == 0
-    }
-    if is_main_process() and metrics:
-        write_json(Path(config.work_dir, "metrics.json" if training else "test_metrics.json"), metrics)
-    return metrics
-
-
-def run_here(config: Config, training: bool) -> dict[str, Any]:
-    """Train or test in this process, and return the metrics."""
-    try:
-        return _run_here(config, training)
-    except InputError as error:
-        # A loader's worker sends its whole traceback as the message. Ours is the end of it.
-        raise InputError(re.split(r"(?m)^[\w.]*InputError: ", str(error))[-1].strip()) from error
 
 
 @contextmanager
@@ -146,7 +111,7 @@ def run_distributed(config: Config, training: bool, processes: Processes) -> dic
             reason = (
                 failure.message["extraInfo"]["py_callstack"] if isinstance(failure.message, dict) else failure.message
             )
-            if failure.exitcode != 128 + signal.SIGTERM:
+            if failure.exitcode - 128 not in (signal.SIGTERM, signal.SIGINT):
                 print(f"Rank {rank} failed with exit code {failure.exitcode}:\n{reason}", file=sys.stderr)
             raise SystemExit(failure.exitcode if failure.exitcode > 0 else 128 - failure.exitcode) from None
         finally:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
 from mmengine.device import get_device
 from mmengine.logging import MMLogger
 from mmengine.model import revert_sync_batchnorm
@@ -12,17 +13,20 @@ from torch import nn
 
 from ..checkpoints import fit_weights, read_checkpoint
 from ..compat.config import Config, load_config
-from ..engine.heads import streamline
-from .settings import ConfigSource, class_count, configure, lookup, resize_heads, task_of
+from ..compat.imports import import_datasets
+from ..engine.streamline import streamline
+from ..errors import InputError
+from .settings import ConfigSource, blaming_unknown_keys, class_count, configure, lookup, resize_heads, task_of
 from .stored import adopt_stored_settings, stored_config
 
 
 def build_model(config: Config) -> Any:
     """The config's model with random weights. Nothing is downloaded."""
+    import_datasets(config.default_scope)
     model = load_config(config).model
     if config.get("data_preprocessor"):
         model.setdefault("data_preprocessor", config.data_preprocessor)
-    with DefaultScope.overwrite_default_scope(config.default_scope):
+    with DefaultScope.overwrite_default_scope(config.default_scope), blaming_unknown_keys(config):
         return revert_sync_batchnorm(MODELS.build(model))
 
 
@@ -63,6 +67,11 @@ def load_model(
         device: By default, a GPU if there is one.
         cfg_options: Overrides, such as ``{"model.test_cfg.score_thr": 0.2}``.
     """
+    device = device or get_device()
+    try:
+        torch.empty(0, device=device)
+    except (AssertionError, ImportError, RuntimeError) as error:
+        raise InputError(f"The device {device!r} cannot be used: {str(error).splitlines()[0][:200]}") from error
     contents = read_checkpoint(checkpoint)
     cfg = configure(stored_config(contents, str(checkpoint)) if config is None else config, cfg_options)
     meta = adopt_stored_settings(cfg, contents)
@@ -71,4 +80,4 @@ def load_model(
     model = build_model(cfg)
     model.load_state_dict(fit_weights(model, contents, str(checkpoint), complete=True))
     model.cfg, model.dataset_meta, model.task = cfg, meta, task_of(cfg)
-    return streamline(model, lean_outputs=True).to(device or get_device()).eval()
+    return streamline(model, lean_outputs=True).to(device).eval()

@@ -62,6 +62,7 @@ def fit_schedule(
 ) -> None:
     """Stretch the recipe's schedule over this run, and keep warm-up and EMA short beside it."""
     if recipe is None:
+        print_log("This config inherits no shipped one, so its batch and schedule stay as written", "current")
         return
     ratio, updates = _length(config) / _length(recipe), config.train_cfg.get("max_iters")
     if updates is None and images is not None:

@@ -9,17 +9,18 @@ from typing import Any
 
 import torch
 
-from ..checkpoints import forget_latest, latest_checkpoint, local_file, read_checkpoint, split_init_cfg
-from ..compat.config import Config, dicts_in
+from ..checkpoints import latest_checkpoint, local_file, read_checkpoint, split_init_cfg
+from ..compat.config import Config
 from ..data.splits import DataOptions, DataSet, Request
 from ..errors import InputError
 from ..ops import default_backend
 from .datasets import attach_data
-from .launch import Processes, run_distributed, run_here, world_size
+from .execute import run_here
+from .launch import Processes, run_distributed, world_size
 from .recipe import check_batch_sizes, fit_batch, fit_schedule
-from .settings import ConfigSource, configure, explicit_settings, lookup, shipped_recipe
+from .settings import ConfigSource, configure, explicit_settings, has_masks, lookup, shipped_recipe
 from .stored import adopt_stored_settings
-from .work_dir import claimed
+from .work_dir import claimed, set_aside
 
 
 def _absolute(source: str | Path) -> str:
@@ -72,13 +73,14 @@ def _choose_start(config: Config, pretrained: str | Path | None, resume: bool | 
     return (config.get("resume_from") or latest_checkpoint(config.work_dir)) if config.resume else None
 
 
+def _starting_weights(config: Config) -> list[str]:
+    if config.get("load_from"):
+        return [config.load_from]
+    return [step["checkpoint"] for step in split_init_cfg(config.model.backbone.get("init_cfg"))[1]]
+
+
 def _fetch_starting_weights(config: Config) -> None:
-    sources = (
-        [config.load_from]
-        if config.get("load_from")
-        else [step["checkpoint"] for step in split_init_cfg(config.model.backbone.get("init_cfg"))[1]]
-    )
-    for source in sources:
+    for source in _starting_weights(config):
         if not re.match(r"(?!https?:)\w+://", source):  # Other backbones may use mmengine's own schemes.
             local_file(source)
 
@@ -116,9 +118,10 @@ def train(
         cfg.auto_scale_lr.enable = True
     _save_outputs(cfg, None, show_dir)
     resume_from = _choose_start(cfg, pretrained, resume)
+    work_dir = Path(cfg.work_dir)
     is_first = int(os.environ.get("RANK", 0)) == 0 and (processes is None or processes.node_rank == 0)
-    with claimed(Path(cfg.work_dir), cfg.resume, overwrite) if is_first else contextlib.nullcontext():
-        found = attach_data(cfg, Request(data, training=True, out_dir=Path(cfg.work_dir, "data")))
+    with claimed(work_dir, resume_from, overwrite) if is_first else contextlib.nullcontext():
+        found = attach_data(cfg, Request(data, training=True, out_dir=work_dir / "data"))
         if resume_from is None:
             _fetch_starting_weights(cfg)
         elif (seed := read_checkpoint(resume_from).get("meta", {}).get("seed")) is not None:
@@ -127,13 +130,13 @@ def train(
         fit_batch(cfg, world, images, is_explicit)
         fit_schedule(cfg, recipe, world, images, is_explicit)
         check_batch_sizes(cfg, world)
-        if overwrite and is_first and not cfg.resume:
-            forget_latest(cfg.work_dir)
+        if overwrite and is_first:
+            set_aside(work_dir, resume_from, in_use=[resume_from] if resume_from else _starting_weights(cfg))
         return _run(cfg, True, processes)
 
 
 def _augment_at_test_time(config: Config) -> None:
-    if any(part.get("mask_head") for part in dicts_in(config.model)):
+    if has_masks(config):
         raise InputError(
             "--tta: mmdet cannot merge the masks of several views, so Mask R-CNN has no test-time augmentation"
         )

@@ -1,6 +1,9 @@
 """Read a config: its task, the user's overrides, and which settings are the user's own."""
 
-from collections.abc import Callable, Mapping
+import difflib
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import reduce
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -9,7 +12,7 @@ import mmengine
 
 from ..compat.config import Config, dicts_in, load_config
 from ..errors import InputError
-from ..paths import CONFIGS
+from ..paths import shipped_original
 
 ConfigSource: TypeAlias = str | Path | mmengine.Config
 _TASKS = {"mmpretrain": "cls", "mmdet": "det", "mmseg": "seg"}
@@ -35,15 +38,40 @@ def configure(source: ConfigSource, overrides: Mapping[str, Any] | None = None) 
     except (AttributeError, IndexError, KeyError, TypeError) as error:
         raise InputError(f"--cfg-options does not fit {config.filename}: {error}") from error
     task_of(config)
+    if lookup(config, "train_cfg.max_epochs") and lookup(config, "train_cfg.max_iters"):
+        own = "max_iters" if "train_cfg.max_epochs" in (overrides or {}) else "max_epochs"
+        raise InputError(f"{config.filename}: train_cfg takes max_epochs or max_iters, not both. Set train_cfg.{own}.")
     return config
 
 
+@contextmanager
+def blaming_unknown_keys(config: Config) -> Iterator[None]:
+    """Turn a constructor's complaint about a mistyped setting into a message."""
+    try:
+        yield
+    except TypeError as error:
+        found = re.search(r"(\w+)\.__init__\(\) got an unexpected keyword argument '(\w+)'", str(error))
+        owner = found and next((part for part in dicts_in(config) if found[2] in part), None)
+        if not (found and owner):
+            raise
+        close = difflib.get_close_matches(found[2], owner.keys() - {found[2]}, 1)
+        hint = f" Did you mean {close[0]}?" if close else ""
+        raise InputError(
+            f"{config.filename}: {owner.get('type', found[1])} has no setting {found[2]!r}.{hint}"
+        ) from error
+
+
+def has_masks(config: Config) -> bool:
+    """Whether the config's detector also predicts masks."""
+    return any(part.get("mask_head") for part in dicts_in(config.model))
+
+
 def shipped_recipe(config: Config) -> Config | None:
-    """The shipped config that this one is, or inherits."""
+    """The last shipped config in the chain of files that this one inherits, itself included."""
     # mmengine keeps the text of each file of the chain, under its path.
-    paths = [Path(line).resolve() for line in config.text.splitlines() if line.endswith(".py")]
-    shipped = [path for path in paths if path.is_relative_to(CONFIGS) and "_base_" not in path.parts]
-    return load_config(shipped[-1]) if shipped else None
+    paths = [Path(line) for line in config.text.splitlines() if line.endswith(".py")]
+    shipped = (load_config(original) for path in reversed(paths) if (original := shipped_original(path)))
+    return next((recipe for recipe in shipped if recipe.get("train_cfg")), None)
 
 
 def explicit_settings(

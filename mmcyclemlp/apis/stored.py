@@ -2,8 +2,12 @@
 
 import ast
 import functools
+import logging
 from collections.abc import Mapping
 from typing import Any
+
+import numpy as np
+from mmengine.logging import print_log
 
 from ..compat.config import Config, dicts_in, load_config
 from ..errors import InputError, some
@@ -37,10 +41,23 @@ def _stored_settings(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
     return settings
 
 
+def _test_sizes(config: Any) -> list[Any]:
+    steps = dicts_in(lookup(config, "test_dataloader.dataset.pipeline"))
+    return [np.ravel(step[key]).tolist() for step in steps for key in ("scale", "crop_size") if key in step]
+
+
 def adopt_stored_settings(config: Config, checkpoint: Mapping[str, Any]) -> dict[str, Any]:
     """Read images as the checkpoint's training did. Returns its ``dataset_meta``: classes and more."""
-    if level := _stored_settings(checkpoint).get("image_white_level"):
+    stored = _stored_settings(checkpoint)
+    if level := stored.get("image_white_level"):
         config.image_white_level = config.get("image_white_level") or level
+    if (then := _test_sizes(stored)) and then != (now := _test_sizes(config)):
+        print_log(
+            f"This config resizes images to {now}, but the checkpoint's run tested at {then}. "
+            "That run's config is in its work directory.",
+            "current",
+            logging.WARNING,
+        )
     return dict(lookup(checkpoint, "meta.dataset_meta") or {})
 
 

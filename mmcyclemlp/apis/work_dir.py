@@ -1,16 +1,30 @@
 """Claim a work directory, so that no run writes over another's checkpoints."""
 
-from collections.abc import Iterator
+import os
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
+from mmengine.logging import print_log
 
+from ..checkpoints import forget_latest, latest_checkpoint
 from ..errors import InputError, some
+
+_CHECKPOINTS = ("epoch_*.pth", "iter_*.pth", "best_*.pth", "interrupted_*.pth")
+
+
+def _other_runs_checkpoints(work_dir: Path, resume_from: str | None) -> list[Path]:
+    continues_here = resume_from is not None and (
+        resume_from == latest_checkpoint(work_dir) or work_dir.resolve() in Path(resume_from).resolve().parents
+    )
+    return [] if continues_here else sorted(path for pattern in _CHECKPOINTS for path in work_dir.glob(pattern))
 
 
 @contextmanager
-def claimed(work_dir: Path, resuming: bool, overwrite: bool) -> Iterator[None]:
+def claimed(work_dir: Path, resume_from: str | None, overwrite: bool) -> Iterator[None]:
     """Hold ``work_dir`` for one training run. The lock ends with the process, however it ends."""
     try:
         work_dir.mkdir(parents=True, exist_ok=True)
@@ -20,13 +34,25 @@ def claimed(work_dir: Path, resuming: bool, overwrite: bool) -> Iterator[None]:
     except OSError as error:
         raise InputError(f"{work_dir}: cannot write there ({error.strerror}). Choose another --work-dir.") from error
     with lock:
-        patterns = ("epoch_*.pth", "iter_*.pth", "best_*.pth", "interrupted_*.pth")
-        saved = sorted(path.name for pattern in patterns for path in work_dir.glob(pattern))
-        if saved and not (resuming or overwrite):
+        if (saved := _other_runs_checkpoints(work_dir, resume_from)) and not overwrite:
+            resume = "--resume" if latest_checkpoint(work_dir) else "--resume FILE"
             raise InputError(
-                f"{work_dir} holds another run's checkpoints ({some(saved, 3)}). Continue it with --resume, "
-                "choose another --work-dir, or replace it with --overwrite."
+                f"{work_dir} holds another run's checkpoints ({some((path.name for path in saved), 3)}). Continue it "
+                f"with {resume}, choose another --work-dir, or replace it with --overwrite."
             )
         for partial in work_dir.glob(".*.partial"):
             partial.unlink(missing_ok=True)
         yield
+
+
+def set_aside(work_dir: Path, resume_from: str | None, in_use: Sequence[str]) -> None:
+    """Move a replaced run's checkpoints and metrics away, so that none passes for the new run's."""
+    if not (saved := _other_runs_checkpoints(work_dir, resume_from)):
+        return
+    forget_latest(work_dir)
+    folder = Path(tempfile.mkdtemp(prefix=time.strftime("replaced_%Y%m%d_"), dir=work_dir))
+    folder.chmod(work_dir.stat().st_mode)
+    for path in (*saved, *work_dir.glob("*metrics.json")):
+        if os.path.realpath(path) not in map(os.path.realpath, in_use):
+            path.rename(folder / path.name)
+    print_log(f"The replaced run's checkpoints are now in {folder}", "current")

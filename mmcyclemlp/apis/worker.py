@@ -12,7 +12,8 @@ from torch.distributed.elastic.multiprocessing.errors.error_handler import Error
 from ..compat.config import Config
 from ..data.results import write_json
 from ..errors import InputError
-from .launch import die_with_parent, run_here
+from .execute import run_here
+from .launch import die_with_parent
 
 
 def main(folder: Path) -> int:
@@ -24,6 +25,8 @@ def main(folder: Path) -> int:
     except InputError as error:
         (folder / f"input-error-{os.environ['RANK']}").write_text(str(error), encoding="utf-8", errors="replace")
         return 1
+    except KeyboardInterrupt:
+        return 130
     except Exception as error:  # The launcher prints the first rank's traceback, not one for each.
         ErrorHandler().record_exception(error)
         return 1

@@ -1,10 +1,10 @@
 """Restricted reading, atomic writing, and loading that is complete or refused."""
 
-from .fit import fit_weights, load_backbone, load_weights, split_init_cfg
+from .fit import fit_weights, load_backbone, split_init_cfg
 from .latest import forget_latest, latest_checkpoint, mark_latest
 from .layouts import model_state
 from .read import local_file, read_checkpoint
-from .write import FORMAT_KEY, FORMAT_VERSION, replacing, write_checkpoint
+from .write import FORMAT_KEY, FORMAT_VERSION, write_checkpoint
 
 __all__ = [
     "FORMAT_KEY",
@@ -13,12 +13,10 @@ __all__ = [
     "forget_latest",
     "latest_checkpoint",
     "load_backbone",
-    "load_weights",
     "local_file",
     "mark_latest",
     "model_state",
     "read_checkpoint",
-    "replacing",
     "split_init_cfg",
     "write_checkpoint",
 ]

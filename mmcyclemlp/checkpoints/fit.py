@@ -74,13 +74,6 @@ def fit_weights(
     return {**own, **loaded}
 
 
-def load_weights(model: nn.Module, source: str | Path, *, complete: bool, prefix: str | None = None) -> dict[str, Any]:
-    """Load a file into a model that has a ``backbone``, and return the file's contents."""
-    checkpoint = read_checkpoint(source)
-    model.load_state_dict(fit_weights(model, checkpoint, str(source), complete=complete, prefix=prefix))
-    return checkpoint
-
-
 def split_init_cfg(init_cfg: dict | list[dict] | None) -> tuple[list[dict], list[dict]]:
     """The steps of an ``init_cfg`` that draw weights at random, and those that load a file."""
     steps = [init_cfg] if isinstance(init_cfg, dict) else init_cfg or []
@@ -96,4 +89,5 @@ def split_init_cfg(init_cfg: dict | list[dict] | None) -> tuple[list[dict], list
 
 def load_backbone(backbone: nn.Module, source: str | Path, prefix: str | None = None) -> None:
     """Load the backbone's part of a file."""
-    load_weights(nn.ModuleDict({"backbone": backbone}), source, complete=False, prefix=prefix)
+    model = nn.ModuleDict({"backbone": backbone})
+    model.load_state_dict(fit_weights(model, read_checkpoint(source), str(source), complete=False, prefix=prefix))

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from .write import replacing
+from ..system import replacing
 
 _POINTER = "last_checkpoint"
 

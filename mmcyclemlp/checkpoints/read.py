@@ -18,7 +18,8 @@ from filelock import FileLock
 from mmengine.logging import HistoryBuffer, print_log
 
 from ..errors import InputError
-from .write import FORMAT_KEY, FORMAT_VERSION, replacing
+from ..system import replacing
+from .write import FORMAT_KEY, FORMAT_VERSION
 
 _TIMEOUT_SECONDS = 15
 

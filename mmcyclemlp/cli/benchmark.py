@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from . import arguments
+from . import arguments, reports
 
 SUITES = ("quick", "inference", "training", "bfloat16", "generic", "variants", "scaling", "models", "t2t", "kernels")
 _COLUMNS = {
@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--threads", type=arguments.positive, metavar="N")
     parser.add_argument("--repeats", type=arguments.positive, default=7, metavar="N", help="default: 7")
     parser.add_argument("--rows", type=arguments.positive, metavar="N", help="only the first N rows of each suite")
-    arguments.add_report(parser, "benchmark")
+    reports.add_report(parser, "benchmark")
 
 
 def run(args: argparse.Namespace) -> None:
@@ -47,7 +47,7 @@ def run(args: argparse.Namespace) -> None:
     print(f"CycleMLP {args.arch}, stepsize {args.stepsize}; {machine}")
     if "bfloat16" in suites and not any(work.startswith("bfloat16") for work in rows):
         print("No bfloat16 row: it needs a CPU with bfloat16 instructions.")
-    arguments.print_table(
+    reports.print_table(
         ["work", "contender", *(title for title, _ in columns.values())],
         [
             (work, name, *(format(found[key], form) if key in found else "" for key, (_, form) in columns.items()))
@@ -63,4 +63,4 @@ def run(args: argparse.Namespace) -> None:
         plot_speedups(
             compared, "{processor}, {threads} threads".format(**report["machine"]), args.out.with_suffix(".png")
         )
-    arguments.save_report(args.out, report, plotted=bool(compared))
+    reports.save_report(args.out, report, plotted=bool(compared))

@@ -2,7 +2,7 @@
 
 import argparse
 
-from . import arguments
+from . import arguments, reports
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,5 +20,5 @@ def run(args: argparse.Namespace) -> None:
         return
     unit = " pixels" if "mask_values" in data.metainfo else ""
     rows = [(name, *(split.counts[name] for split in data.splits.values())) for name in data.metainfo["classes"]]
-    arguments.print_table(["class", *(name + unit for name in data.splits)], rows)
+    reports.print_table(["class", *(name + unit for name in data.splits)], rows)
     print(f"No faults found. Samples with their labels: {args.out}")

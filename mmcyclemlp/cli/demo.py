@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from . import arguments
+from . import arguments, reports
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,5 +19,5 @@ def run(args: argparse.Namespace) -> None:
     work_dir = Path(args.work_dir or f"work_dirs/demo_{args.task}")
     metrics = demo(args.task, work_dir, arguments.cfg_options(args))
     print("\nOn held-out images:")
-    arguments.print_metrics(metrics)
+    reports.print_metrics(metrics)
     print(f"Picture:    {work_dir / 'predictions.png'}\nCheckpoint: {latest_checkpoint(work_dir)}")

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from ..errors import InputError
-from . import arguments
+from . import arguments, reports
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,13 +22,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--count", type=arguments.positive, default=8, metavar="N", help="images to average over (default: 8)"
     )
-    arguments.add_report(parser, "erf")
+    reports.add_report(parser, "erf")
 
 
 def run(args: argparse.Namespace) -> None:
     from ..analysis.erf import area_shares
     from ..analysis.plots import plot_receptive_fields
-    from ..apis.analyses import receptive_field
+    from ..apis.analyses.field import receptive_field
 
     checkpoints = args.checkpoints or ["none"] * len(args.configs)
     if len(checkpoints) != len(args.configs):
@@ -43,8 +43,8 @@ def run(args: argparse.Namespace) -> None:
         )
     shares = {name: area_shares(field) for name, field in fields.items()}
     header = ["model", *(f"area with {mass} of the field" for mass in next(iter(shares.values())))]
-    arguments.print_table(header, [(name, *(f"{share:.1%}" for share in row.values())) for name, row in shares.items()])
+    reports.print_table(header, [(name, *(f"{share:.1%}" for share in row.values())) for name, row in shares.items()])
     plot_receptive_fields(fields, args.out.with_suffix(".png"))
-    arguments.save_report(
+    reports.save_report(
         args.out, {"size": args.size, "images": args.images or "noise", "area_shares": shares}, plotted=True
     )

@@ -3,7 +3,7 @@
 import argparse
 import dataclasses
 
-from . import arguments
+from . import arguments, reports
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -11,11 +11,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--size", type=arguments.image_size, metavar="H[xW]", help="default: that of the paper's table for the task"
     )
-    arguments.add_report(parser, "flops")
+    reports.add_report(parser, "flops")
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..apis.analyses import count_flops
+    from ..apis.analyses.cost import count_flops
 
     cost, size = count_flops(args.config, args.size, arguments.cfg_options(args))
     rows = [
@@ -24,6 +24,6 @@ def run(args: argparse.Namespace) -> None:
     ]
     rows.append(("total", sum(cost.parameters.values()), sum(cost.multiply_adds.values())))
     header = ["part", "parameters (M)", f"multiply-adds at {size[0]}x{size[1]} (G)"]
-    arguments.print_table(header, [(part, f"{weights / 1e6:.2f}", f"{work / 1e9:.2f}") for part, weights, work in rows])
+    reports.print_table(header, [(part, f"{weights / 1e6:.2f}", f"{work / 1e9:.2f}") for part, weights, work in rows])
     print("Not counted: " + ", ".join(f"{name} x{calls}" for name, calls in sorted(cost.uncounted.items())))
-    arguments.save_report(args.out, {"config": args.config, "size": size, **dataclasses.asdict(cost)})
+    reports.save_report(args.out, {"config": args.config, "size": size, **dataclasses.asdict(cost)})

@@ -37,7 +37,7 @@ def run(args: argparse.Namespace) -> int:
     from ..apis.predict_files import expand_inputs, fresh_folder, predict_files
 
     out = args.out or fresh_folder(Path("work_dirs/predict"))
-    paths = expand_inputs(args.inputs, out)
+    paths = expand_inputs(args.inputs)
     model = load_model(args.config, args.checkpoint, args.device, arguments.cfg_options(args))
     min_score = None if args.no_pictures else args.min_score
     outcomes = predict_files(

@@ -2,7 +2,7 @@
 
 import argparse
 
-from . import arguments
+from . import arguments, reports
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,16 +22,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="default: 128 to 384 in steps of 32",
     )
-    arguments.add_report(parser, "resolution")
+    reports.add_report(parser, "resolution")
 
 
 def run(args: argparse.Namespace) -> None:
     from ..analysis.plots import plot_resolution
     from ..apis import load_model
-    from ..apis.analyses import accuracy_by_size
+    from ..apis.analyses.accuracy import accuracy_by_size
 
     model = load_model(args.config, args.checkpoint, cfg_options=arguments.cfg_options(args))
     accuracies = accuracy_by_size(model, args.data_root, args.sizes)
-    arguments.print_table(["size", "top-1 (%)"], [(size, f"{top1:.2f}") for size, top1 in accuracies.items()])
+    reports.print_table(["size", "top-1 (%)"], [(size, f"{top1:.2f}") for size, top1 in accuracies.items()])
     plot_resolution(accuracies, args.out.with_suffix(".png"))
-    arguments.save_report(args.out, {"checkpoint": args.checkpoint, "top1": accuracies}, plotted=True)
+    reports.save_report(args.out, {"checkpoint": args.checkpoint, "top1": accuracies}, plotted=True)

@@ -2,7 +2,7 @@
 
 import argparse
 
-from . import arguments
+from . import arguments, reports
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,13 +18,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--generate", action="store_true", help="--data-root holds clean class folders: corrupt them on the fly"
     )
     parser.add_argument("--corruptions", nargs="+", metavar="NAME", help="default: all fifteen, which mCE needs")
-    arguments.add_report(parser, "robustness")
+    reports.add_report(parser, "robustness")
 
 
 def run(args: argparse.Namespace) -> None:
     from ..analysis import robustness
     from ..apis import load_model
-    from ..apis.analyses import errors_by_corruption
+    from ..apis.analyses.accuracy import errors_by_corruption
 
     model = load_model(args.config, args.checkpoint, cfg_options=arguments.cfg_options(args))
     errors = errors_by_corruption(
@@ -37,9 +37,9 @@ def run(args: argparse.Namespace) -> None:
         else "stored corruptions"
     )
     rows = [(name, *(f"{100 * error:.1f}" for error in errors[name]), f"{relative[name]:.1f}") for name in errors]
-    arguments.print_table(["corruption", *(f"error {level} (%)" for level in robustness.SEVERITIES), "CE"], rows)
+    reports.print_table(["corruption", *(f"error {level} (%)" for level in robustness.SEVERITIES), "CE"], rows)
     print(f"mCE {'needs all fifteen corruptions' if mean is None else f'{mean:.1f}'} ({source})")
-    arguments.save_report(
+    reports.save_report(
         args.out,
         {"checkpoint": args.checkpoint, "generated": args.generate, "errors": errors, "CE": relative, "mCE": mean},
     )

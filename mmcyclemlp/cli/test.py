@@ -2,7 +2,7 @@
 
 import argparse
 
-from . import arguments
+from . import arguments, reports
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,6 +16,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from ..apis import test
 
-    arguments.print_metrics(
-        test(args.config, args.checkpoint, tta=args.tta, out=args.out, **arguments.run_options(args))
-    )
+    reports.print_metrics(test(args.config, args.checkpoint, tta=args.tta, out=args.out, **arguments.run_options(args)))

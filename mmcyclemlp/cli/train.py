@@ -2,7 +2,7 @@
 
 import argparse
 
-from . import arguments
+from . import arguments, reports
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,4 +30,4 @@ def run(args: argparse.Namespace) -> None:
 
     own = {name: getattr(args, name) for name in ("pretrained", "overwrite", "auto_scale_lr")}
     resume = True if args.resume == "auto" else args.resume  # OpenMMLab's spelling
-    arguments.print_metrics(train(args.config, resume=resume, **own, **arguments.run_options(args)))
+    reports.print_metrics(train(args.config, resume=resume, **own, **arguments.run_options(args)))

@@ -3,7 +3,6 @@
 import functools
 import multiprocessing
 import os
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,12 +14,13 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from ..errors import InputError, some
+from ..system import cores
 
 SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm"})
 MAX_PIXELS = 80_000_000
-FULL_16_BITS = 65535
+_FULL_16_BITS = 65535
 _END_MARKERS = {"JPEG": b"\xff\xd9", "MPO": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
-_FILES_PER_PROCESS = 500
+_FILES_PER_PROCESS = 50
 Result = TypeVar("Result")
 
 
@@ -52,12 +52,10 @@ def list_images(folder: str | Path) -> list[str]:
 def open_image(path: str | Path) -> Iterator[Image.Image]:
     """``Image.open`` with our size limit. Any failure inside the block names the file."""
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Pillow's remarks on odd metadata name no file.
-            with Image.open(path) as image:
-                if image.width * image.height > MAX_PIXELS:
-                    raise Image.DecompressionBombError
-                yield image
+        with Image.open(path) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            yield image
     except InputError:
         raise
     except Image.DecompressionBombError:
@@ -83,12 +81,13 @@ def _read_deep(path: str | Path, upright: bool) -> np.ndarray:
     return pixels
 
 
-def read_image(path: str | Path, *, upright: bool = True, white_level: int = FULL_16_BITS) -> np.ndarray:
+def read_image(path: str | Path, *, upright: bool = True, white_level: int | None = None) -> np.ndarray:
     """An (H, W, 3) BGR uint8 array. ``upright`` applies the EXIF orientation; ``white_level`` is for 16 bits."""
     with open_image(path) as image:
         if _is_deep(image):
             pixels = _read_deep(path, upright)
-            return pixels if pixels.dtype == np.uint8 else cv2.convertScaleAbs(pixels, alpha=255 / white_level)
+            scale = 255 / (white_level or _FULL_16_BITS)
+            return pixels if pixels.dtype == np.uint8 else cv2.convertScaleAbs(pixels, alpha=scale)
         if upright:
             ImageOps.exif_transpose(image, in_place=True)
         return cv2.cvtColor(np.asarray(image if image.mode == "RGB" else image.convert("RGB")), cv2.COLOR_RGB2BGR)
@@ -139,10 +138,10 @@ def _attempt(read: Callable[[str], Result], path: str) -> Result | InputError:
 def read_all(read: Callable[[str], Result], paths: Sequence[str]) -> list[Result]:
     """``read`` each path, on all cores. One error lists the files that failed."""
     attempt = functools.partial(_attempt, read)
-    processes = min(os.cpu_count() or 1, 32, len(paths) // _FILES_PER_PROCESS)
+    processes = min(cores(), 32, len(paths) // _FILES_PER_PROCESS)
     if processes > 1:
         with multiprocessing.get_context("fork").Pool(processes) as pool:
-            results = pool.map(attempt, paths, chunksize=100)
+            results = pool.map(attempt, paths)
     else:
         results = list(map(attempt, paths))
     if faults := [result for result in results if isinstance(result, InputError)]:

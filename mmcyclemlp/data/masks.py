@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ..checkpoints import replacing
 from ..errors import InputError, some
+from ..system import replacing
 from . import mask_values
 from .images import check_images, read_all
 from .labels import IGNORED, Labels

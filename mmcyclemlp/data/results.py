@@ -1,16 +1,17 @@
-"""Write predictions: pictures, index PNGs, and JSON that grows on disk rather than in memory."""
+"""Write predictions: index PNGs, and JSON that grows on disk rather than in memory."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from PIL import Image
 
-from ..checkpoints import replacing
+from ..system import replacing
 from .drawing import palette
 from .labels import Labels
+from .pictures import save_picture
 
 
 def output_names(paths: Sequence[str]) -> list[str]:
@@ -28,16 +29,20 @@ def output_names(paths: Sequence[str]) -> list[str]:
     return names
 
 
+def mask_path(out_dir: str | Path, name: str) -> Path:
+    """Where the label map of the image called ``name`` goes."""
+    return Path(out_dir, "masks", f"{name}.png")
+
+
 def records(
     labels: Labels, path: str, image_id: int, name: str, out_dir: Path, category_ids: Sequence[int]
 ) -> list[dict[str, Any]]:
-    """The JSON records of one image's prediction. A label map is saved as ``out_dir/masks/name.png``."""
+    """The JSON records of one image's prediction. A label map is saved under ``out_dir``."""
     if labels.label_map is not None:
         mask = Image.fromarray(labels.label_map)
         if mask.mode == "L":  # The pixels stay class indices; the palette only makes them visible.
             mask.putpalette([level for colour in palette(len(labels.classes)) for level in colour])
-        (out_dir / "masks").mkdir(parents=True, exist_ok=True)
-        mask.save(out_dir / "masks" / f"{name}.png")
+        save_picture(mask, mask_path(out_dir, name))
         return [{"file_name": path, "mask": f"masks/{name}.png"}]
     assert labels.labels is not None and labels.scores is not None
     guesses = list(zip(labels.labels.tolist(), labels.names, labels.scores.tolist(), strict=True))
@@ -59,17 +64,19 @@ def records(
     ]
 
 
-class Append(Protocol):
-    def __call__(self, record: dict[str, Any], /) -> None: ...
-
-
 @contextmanager
-def json_list(path: Path) -> Iterator[Append]:
-    """Yields a function that appends to the JSON list in ``path``."""
+def json_list(path: Path) -> Iterator[Callable[[dict[str, Any]], object]]:
+    """Yields a function that appends to the JSON list in ``path``. A list that is cut short gets another name."""
     with replacing(path) as partial, partial.open("w", encoding="ascii") as file:
         separators = iter(["\n"])
         file.write("[")
-        yield lambda record: print(next(separators, ",\n"), json.dumps(record), sep="", end="", file=file)
+        try:
+            yield lambda record: file.write(next(separators, ",\n") + json.dumps(record))
+        except BaseException:
+            if next(separators, None) is None:
+                file.write("\n]\n")
+                partial.replace(path.with_stem(f"{path.stem}-incomplete"))
+            raise
         file.write("\n]\n")
 
 

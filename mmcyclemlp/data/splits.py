@@ -10,13 +10,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ..checkpoints import replacing
+from mmengine.logging import print_log
+
 from ..errors import InputError, some
+from ..system import replacing
 from .images import ImageFacts, is_hidden
 from .labels import Labels
 
 SPLIT_NAMES = {"train": ("train", "training"), "val": ("val", "valid", "validation"), "test": ("test", "testing")}
 HELD_OUT_SHARE = 0.1
+_REMEMBERED_NAMES = 16
+_TEST_ON_ALL = "To test on all of them, name them with --val-dir or --val-ann."
 Item = TypeVar("Item")
 
 
@@ -148,22 +152,32 @@ def contents(folder: Path) -> str:
 def hold_out(
     items: Sequence[Item], names: Sequence[str], request: Request, metainfo: dict[str, Any]
 ) -> dict[str, list[Item]]:
-    """Divide data that came without a validation split, the same way every time.
+    """Divide data that came without a validation split: the tenth whose names hash lowest is held out.
 
-    A checkpoint remembers the pool by a fingerprint. Testing it on that pool uses the held-out part,
-    and on any other pool uses everything.
+    A checkpoint remembers the pool. Testing it on that pool, even after files have come and gone,
+    leaves out what it was trained on. Testing it on another uses everything.
     """
     fingerprint = zlib.crc32("\n".join(sorted(names)).encode(errors="surrogateescape"))
-    if not request.training and request.known.get("held_out_from") != fingerprint:
-        return {"val": list(items)}
-    if len(items) < 2:
-        raise InputError(f"{request.options.root}: one image is too few to train and validate on")
-    metainfo["held_out_from"] = fingerprint
-    order = sorted(names, key=lambda name: hashlib.sha256(name.encode(errors="surrogateescape")).digest())
-    held = set(order[: max(1, round(HELD_OUT_SHARE * len(names)))])
+    hashes = [hashlib.sha256(name.encode(errors="surrogateescape")).hexdigest()[:16] for name in names]
+    if request.training or request.known.get("held_out_from") == fingerprint:
+        if len(items) < 2:
+            raise InputError(f"{request.options.root}: one image is too few to train and validate on")
+        trained_on = sorted(hashes)[max(1, round(HELD_OUT_SHARE * len(names))) :][:_REMEMBERED_NAMES]
+    else:
+        trained_on = list(request.known.get("first_trained_on", []))
+        if 2 * len(set(trained_on).intersection(hashes)) < max(1, len(trained_on)):
+            if "held_out_from" in request.known and not trained_on:
+                print_log("This data differs from the checkpoint's, so all is tested, trained on or not", "current")
+            return {"val": list(items)}
+        if min(hashes) >= trained_on[0]:
+            raise InputError(f"{request.options.root}: the checkpoint was trained on these images. {_TEST_ON_ALL}")
+        print_log(
+            f"These are mostly the checkpoint's training images, so those are left out. {_TEST_ON_ALL}", "current"
+        )
+    metainfo |= {"held_out_from": fingerprint, "first_trained_on": trained_on}
     parts = {
-        "train": [item for item, name in zip(items, names, strict=True) if name not in held],
-        "val": [item for item, name in zip(items, names, strict=True) if name in held],
+        "train": [item for item, key in zip(items, hashes, strict=True) if key >= trained_on[0]],
+        "val": [item for item, key in zip(items, hashes, strict=True) if key < trained_on[0]],
     }
     return {split: parts[split] for split in request.splits}
 

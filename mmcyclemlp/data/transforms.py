@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 from mmcv.transforms import LoadImageFromFile
 
-from .images import FULL_16_BITS, read_image
+from .images import read_image
 
 
 class LoadImage(LoadImageFromFile):
     """Reads with ``read_image``: a damaged file stops the run by name, where OpenCV may return grey rows."""
 
-    def __init__(self, white_level: int = FULL_16_BITS, **kwargs: Any) -> None:
+    def __init__(self, white_level: int | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.white_level = white_level
 
@@ -36,5 +36,5 @@ def with_our_loader(config: Any, white_level: int | None) -> Any:
     if not isinstance(config, dict):
         return config
     if config.get("type") == "LoadImageFromFile":
-        return type(config)(config, type=f"{__name__}.LoadImage", white_level=white_level or FULL_16_BITS)
+        return type(config)(config, type=f"{__name__}.LoadImage", white_level=white_level)
     return type(config)({key: with_our_loader(value, white_level) for key, value in config.items()})

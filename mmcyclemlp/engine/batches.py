@@ -64,7 +64,8 @@ def _exit_when_parent_says() -> None:
 
 
 def start_worker(initialise: Callable[[int], None] | None, worker_id: int) -> None:
-    """Schedulers signal every process of a job. A loader's worker must last until the run has saved."""
+    """Schedulers and Ctrl-C signal every process of a job. A loader's worker must last until the run has saved."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     if hasattr(signal, "sigwaitinfo"):
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
         threading.Thread(target=_exit_when_parent_says, daemon=True).start()

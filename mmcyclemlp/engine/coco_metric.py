@@ -25,8 +25,8 @@ class CocoMetric(StockCocoMetric):
     """
 
     def __init__(self, ann_file: str | None = None, **kwargs: Any) -> None:
-        plain = kwargs.keys() - {"metric", "outfile_prefix", "prefix", "collect_device"}
-        fast = ann_file is not None and not any(kwargs[name] for name in plain)
+        others = kwargs.keys() - {"metric", "outfile_prefix", "prefix", "collect_device"}
+        fast = ann_file is not None and not any(kwargs[name] for name in others)
         fast = fast and set(np.atleast_1d(kwargs.get("metric", "bbox"))) <= {"bbox", "segm"}
         super().__init__(None if fast else ann_file, **kwargs)
         self._truth: Any = hotcoco.COCO(str(ann_file)) if fast else None

@@ -1,4 +1,4 @@
-"""Streamlined subclasses of mmdet's parts. See ``heads.streamline``."""
+"""Streamlined subclasses of mmdet's parts. See ``streamline.py``."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ from ..ops import backend_for
 from ..ops.fused.roi_align import roi_align
 
 
-def _run_lengths(patch: np.ndarray, top: int, left: int, height: int, width: int) -> dict[str, Any]:
+def _code_patch(patch: np.ndarray, top: int, left: int, height: int, width: int) -> dict[str, Any]:
     """COCO's run-length code of an image that is empty but for ``patch``."""
     columns, rows = np.nonzero(np.diff(patch.T, prepend=False, append=False))
     edges = (columns + left) * height + rows + top
@@ -49,11 +49,11 @@ class RunLengthMaskHead(FCNMaskHead):
         coded = []
         for mask, box in zip(logits.float().sigmoid().cpu(), bboxes.float().cpu(), strict=True):
             if box[0] >= width + 1 or box[1] >= height + 1:  # Wholly in the padding.
-                coded.append(_run_lengths(np.zeros((0, 0), bool), 0, 0, height, width))
+                coded.append(_code_patch(np.zeros((0, 0), bool), 0, 0, height, width))
                 continue
             patch, (rows, columns) = _do_paste_mask(mask[None, None], box[None], height, width, skip_empty=True)
             coded.append(
-                _run_lengths((patch[0] >= threshold).numpy(), int(rows.start), int(columns.start), height, width)
+                _code_patch((patch[0] >= threshold).numpy(), int(rows.start), int(columns.start), height, width)
             )
         return coded
 

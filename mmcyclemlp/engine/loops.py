@@ -21,31 +21,34 @@ from ..errors import InputError
 from .batches import micro_batches, reseed, seekable
 from .hooks import SafeCheckpointHook
 
-TERMINATED = 128 + signal.SIGTERM
-
 
 class _Termination(Hook):
-    """Notes a SIGTERM. Validation ends at once if nothing is unsaved; training first ends its update."""
+    """Notes a SIGTERM or Ctrl-C. Validation ends at once if nothing is unsaved; training first ends its update."""
 
-    requested = False
+    requested = 0
+
+    def _note(self, number: int, _: object) -> None:
+        if number == self.requested == signal.SIGINT:
+            raise KeyboardInterrupt
+        self.requested = number
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        if threading.current_thread() is not threading.main_thread():
-            yield
-            return
-        previous = signal.signal(signal.SIGTERM, lambda *_: setattr(self, "requested", True))
+        # Only the main thread can handle signals, and a job in the background is meant to ignore Ctrl-C.
+        numbers = (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()
+        previous = {n: signal.signal(n, self._note) for n in numbers if signal.getsignal(n) != signal.SIG_IGN}
         try:
             yield
         finally:
-            signal.signal(signal.SIGTERM, previous)
+            for number, handler in previous.items():
+                signal.signal(number, handler)
 
     def before_val(self, runner: Any) -> None:
         barrier()  # No rank may leave while another still saves.
 
     def before_val_iter(self, runner: Any, batch_idx: int, data_batch: Any = None) -> None:
         if self.requested and any(saver.saved_iter == runner.iter for saver in _savers(runner)):
-            raise SystemExit(TERMINATED)
+            raise SystemExit(128 + self.requested)
 
 
 def _savers(runner: Any) -> list[SafeCheckpointHook]:
@@ -102,9 +105,9 @@ class _SafeLoop:
             meta = {"epoch": self._epoch, "iter": self._iter, "batches_done": index + 1}
             for saver in _savers(runner):
                 saver.save(runner, f"interrupted_iter_{self._iter}.pth", meta)
-            runner.logger.info(f"Terminated, and saved at iteration {self._iter}. Continue with --resume.")
+            runner.logger.info(f"Stopped, and saved at iteration {self._iter}. Continue with --resume.")
             barrier()
-            raise SystemExit(TERMINATED)
+            raise SystemExit(128 + int(alarms[1]))
 
 
 class EpochLoop(_SafeLoop, EpochBasedTrainLoop):

@@ -1,6 +1,7 @@
 """Optimizer parts: mixed precision on any device, few parameter groups, and the papers' schedule."""
 
 import math
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -88,3 +89,21 @@ class WarmupCosineLR(_ParamScheduler):
         height = (1 + math.cos(math.pi * min(1, step / max(1, self.end - self.begin - self.cooldown)))) / 2
         # A group that starts below the floor, such as a frozen one, does not rise to it.
         return [min(peak, self.eta_min + (peak - self.eta_min) * height) for peak in self.base_values]
+
+
+def replay_schedule(runner: Any, checkpoint: dict[str, Any]) -> None:
+    """Step a runner's new schedulers to where ``checkpoint`` stopped, and let their rates replace its own."""
+    schedulers, iterations, epochs = runner.param_schedulers, checkpoint["meta"]["iter"], checkpoint["meta"]["epoch"]
+    if not isinstance(schedulers, list):  # There are none, or several optimizers.
+        return
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # They object to stepping before the optimizer has.
+        for done in range(iterations):
+            ends_epoch = (done + 1) * epochs // iterations > done * epochs // iterations
+            for scheduler in schedulers:
+                if ends_epoch or not scheduler.by_epoch:
+                    scheduler.step()
+    checkpoint.pop("param_schedulers", None)
+    checkpoint["optimizer"] |= {
+        key: value for key, value in runner.optim_wrapper.state_dict().items() if key not in ("state", "loss_scaler")
+    }

@@ -17,15 +17,17 @@ from mmengine.model import MMDistributedDataParallel, revert_sync_batchnorm
 from torch import nn
 from torch.utils.data import DataLoader
 
-from ..checkpoints import FORMAT_KEY, FORMAT_VERSION, latest_checkpoint, read_checkpoint, replacing
+from ..checkpoints import FORMAT_KEY, FORMAT_VERSION, latest_checkpoint, read_checkpoint
 from ..compat.config import dicts_in
 from ..data.transforms import with_our_loader
 from ..errors import InputError
 from ..ops import default_backend
+from ..system import cores, replacing
 from .batches import start_worker
-from .heads import streamline
 from .hooks import PlainDataHook, SafeCheckpointHook, SharedStatisticsHook, StrictLoadHook, bare_model
 from .loops import EpochLoop, IterLoop
+from .optim import replay_schedule
+from .streamline import streamline
 
 _LOOPS = {"EpochBasedTrainLoop": EpochLoop, True: EpochLoop, "IterBasedTrainLoop": IterLoop, False: IterLoop}
 # These run to thousands of lines. They stay in the log file.
@@ -100,7 +102,7 @@ class Runner(mmengine.runner.Runner):
         if dataloader is self._train_dataloader:
             config["batch_size"] = config.get("batch_size", 1) * self.cfg.get("micro_batches", 1)
         if get_device() == "cpu":  # More workers than cores only take time from the model.
-            share = (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+            share = cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
             config |= {"num_workers": min(config.get("num_workers", 0), max(1, share // 2)), "pin_memory": False}
         if not config.get("num_workers"):
             config["persistent_workers"] = False
@@ -169,6 +171,9 @@ class Runner(mmengine.runner.Runner):
             # A loss scale is of no use to a run that has moved from a GPU to a CPU.
             if not hasattr(self.optim_wrapper, "loss_scaler"):
                 checkpoint["optimizer"].pop("loss_scaler", None)
+            if checkpoint["message_hub"]["runtime_info"].get("max_iters", self.max_iters) != self.max_iters:
+                self.logger.info("The run's length has changed, so it continues on the schedule for the new one")
+                replay_schedule(self, checkpoint)
         self.call_hook("after_load_checkpoint", checkpoint=checkpoint)
         bare_model(self.model).load_state_dict(checkpoint["state_dict"])
         self._has_loaded = True

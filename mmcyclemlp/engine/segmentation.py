@@ -1,4 +1,4 @@
-"""Streamlined subclasses of mmseg's parts. See ``heads.streamline``."""
+"""Streamlined subclasses of mmseg's parts. See ``streamline.py``."""
 
 from typing import Any
 

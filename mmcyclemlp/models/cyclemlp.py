@@ -131,7 +131,6 @@ class CycleMLP(Backbone):
         self.depth = len(depths)
         self.out_indices = choose_outputs(out_indices, self.depth)
         self.out_channels = [widths[i] for i in self.out_indices]
-        self.out_strides = [4 << i for i in self.out_indices]
         self._adopts_offsets = (stepsize, dilation, offset_seed, tuple(branches)) == (None, 1, None, PAPER_BRANCHES)
 
         window = _pair(PAPER_STEPSIZE if stepsize is None else stepsize, 1)

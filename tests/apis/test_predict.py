@@ -1,6 +1,7 @@
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -11,8 +12,10 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from mmcyclemlp import InputError, apis
+from mmcyclemlp.apis import predict_files
 from mmcyclemlp.checkpoints import read_checkpoint
 from mmcyclemlp.cli import main
+from mmcyclemlp.data import results
 
 
 def predict(ours, *arguments):
@@ -98,3 +101,65 @@ def test_a_checkpoints_config_runs_no_code(old, new, trained):
     with pytest.raises(InputError, match=r"tampered\.pth: .*--config"):
         apis.load_model(None, "tampered.pth")
     assert not Path("ran").exists()
+
+
+@pytest.mark.parametrize("command", ["predict", "predict in place", "test --out", "test --show-dir"])
+def test_results_never_replace_a_users_files(command, trained, capsys):
+    ours = trained("fpn")
+    shutil.copytree(ours.data.root / "images/val", "data/pictures")
+    shutil.copytree(ours.data.root / "annotations/val", "data/masks")
+    before = {path: path.read_bytes() for path in Path("data").glob("*/*")}
+    arguments = {
+        "predict": [ours.checkpoint, ours.data.root / "images/val", "--no-pictures", "--out", "data"],
+        "predict in place": [trained("retinanet").checkpoint, *Path("data/pictures").iterdir(), "--out", "data"],
+        "test --out": [ours.config, ours.checkpoint, "--work-dir", "run", "--out", "data"],
+        "test --show-dir": [ours.config, ours.checkpoint, "--work-dir", "run", "--show-dir", "data/pictures"],
+    }
+    assert main([command.split()[0], *map(str, arguments[command])]) == 1
+    assert "would replace your own files" in capsys.readouterr().err
+    assert {path: path.read_bytes() for path in Path("data").glob("*/*")} == before
+
+
+def test_the_results_of_any_earlier_run_are_no_inputs(trained):
+    ours = trained("fpn")
+    shutil.copy(ours.data.root / "images/val/val_0001.jpg", "x.jpg")
+    assert main(["predict", ours.checkpoint, "."]) == 0
+    assert [record["file_name"] for record in predict(ours, ".")[1]] == ["x.jpg"]
+    assert main(["predict", ours.checkpoint, "out/pictures/x.jpg", "--out", "out"]) == 1
+
+
+def test_an_interrupted_prediction_keeps_its_results_under_another_name(trained, monkeypatch):
+    ours = trained("cyclemlp")
+    _, whole = predict(ours, ours.data.root / "val")
+
+    def records(labels, path, *rest):
+        if path == whole[3]["file_name"]:
+            raise KeyboardInterrupt
+        return results.records(labels, path, *rest)
+
+    monkeypatch.setattr(predict_files, "records", records)
+    assert predict(ours, ours.data.root / "val") == (130, whole)
+    assert json.loads(Path("out/predictions-incomplete.json").read_text()) == whole[:3]
+
+
+@pytest.mark.parametrize(("family", "size"), [("fpn", (5000, 1)), ("retinanet", (3000, 10))])
+def test_a_strip_that_cannot_be_resized_is_named(family, size, trained):
+    options = {"test_dataloader.dataset.pipeline.1.scale": (100_000, 800)} if family == "retinanet" else {}
+    model = apis.load_model(None, trained(family).checkpoint, cfg_options=options)
+    Image.new("RGB", size).save("strip.png")
+    with pytest.raises(InputError, match=r"strip\.png: .* too narrow"):
+        apis.predict(model, "strip.png")
+
+
+def test_a_stock_coco_checkpoint_gets_cocos_category_ids():
+    from mmdet.datasets import CocoDataset
+
+    names = CocoDataset.METAINFO["classes"]
+    ids = predict_files._category_ids(SimpleNamespace(task="det", dataset_meta={"classes": names}))
+    by_name = dict(zip(names, ids, strict=True))
+    assert [by_name[name] for name in ("person", "stop sign", "bottle", "toilet", "toothbrush")] == [1, 13, 44, 70, 90]
+
+
+def test_a_device_that_does_not_exist(trained):
+    with pytest.raises(InputError, match="'gpu' cannot be used"):
+        apis.load_model(None, trained("fpn").checkpoint, "gpu")

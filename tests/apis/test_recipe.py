@@ -1,8 +1,9 @@
+import shutil
 from pathlib import Path
 
 import pytest
 
-from mmcyclemlp import InputError
+from mmcyclemlp import InputError, paths
 from mmcyclemlp.apis.recipe import check_batch_sizes, fit_batch, fit_schedule
 from mmcyclemlp.apis.settings import configure, explicit_settings, shipped_recipe
 
@@ -83,14 +84,30 @@ def test_settings_in_a_users_config_are_explicit_too():
     assert (batch(config), config.optim_wrapper.optimizer.lr) == ((12, 1), 0.003)
 
 
+@pytest.mark.parametrize("installed", [False, True])
+@pytest.mark.parametrize("base", ["retinanet_cyclemlp_b2.py", "../_base_/retinanet.py"])
+def test_the_recipe_is_found_wherever_a_config_lies(installed, base, monkeypatch):
+    clone = Path(shutil.copytree(paths.CONFIGS, "configs")).absolute()
+    if not installed:
+        monkeypatch.setattr(paths, "CONFIGS", clone)
+    (mine := clone / "det/mine.py").write_text(
+        f"_base_ = {base!r}\ntrain_cfg = dict(max_epochs=24)\noptim_wrapper = dict(optimizer=dict(lr=0.003))\n"
+    )
+    config = fitted(mine, 1, 100)
+    assert (config.optim_wrapper.optimizer.lr, config.param_scheduler[1].milestones) == (0.003, [16, 22])
+    assert batch(config) == batch(fitted(clone / "det/retinanet_cyclemlp_b2.py", 1, 100)) == (2, 1)
+
+
 @pytest.mark.parametrize(
     ("name", "options", "message"),
     [
         ("upernet_cyclemlp_tiny", {"train_dataloader.batch_size": 1}, "cannot train on one image"),
         ("fpn_cyclemlp_b1", {"val_dataloader.batch_size": 2}, "must be 1"),
         ("retinanet_cyclemlp_b1", {"test_dataloader.batch_size": 2}, "must be 1"),
+        ("fpn_cyclemlp_b1", {"train_cfg.max_epochs": 2}, "Set train_cfg.max_iters"),
+        ("retinanet_cyclemlp_b1", {"train_cfg.max_iters": 2}, "Set train_cfg.max_epochs"),
     ],
 )
-def test_batch_sizes_that_cannot_work(name, options, message):
+def test_settings_that_cannot_work(name, options, message):
     with pytest.raises(InputError, match=message):
         fitted(name, 1, None, options)

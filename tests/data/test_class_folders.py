@@ -40,6 +40,27 @@ def test_unsplit_folders_are_held_out_from(root):
     assert named_samples(attach("cyclemlp_b1", root / "train", known=data.metainfo)[0], "test") == val
 
 
+def test_a_test_never_scores_the_training_images_of_a_pool_that_has_changed(root):
+    config, data = attach("cyclemlp_b1", root / "train")
+    train, val = named_samples(config, "train"), named_samples(config, "val")
+    Path(min(train)).rename(root / "train/circle/new.jpg")
+    tested = named_samples(attach("cyclemlp_b1", root / "train", known=data.metainfo)[0], "test")
+    assert val.keys() <= tested.keys() and not tested.keys() & train.keys()
+    assert attach("cyclemlp_b1", root / "val", known=data.metainfo)[1].splits["val"].size == 12
+    assert attach("cyclemlp_b1", root, known=data.metainfo, val_dir="train")[1].splits["val"].size == 48
+
+
+def test_a_flag_of_another_task_is_refused(root):
+    with pytest.raises(InputError, match="--ignore-index does not apply"):
+        attach("cyclemlp_b1", root, ignore_index=["0"])
+
+
+def test_a_flag_that_names_no_place_applies_to_the_configs_own_data(root):
+    shutil.copytree(root, "data/imagenet")
+    names = ["triangle", "square", "circle"]
+    assert attach("cyclemlp_b1", None, classes=names)[1].metainfo["classes"] == names
+
+
 def test_twelve_bit_images_are_scaled_to_their_own_range(root):
     expected = loaded(attach("cyclemlp_b1", root)[0], "val")[0]["img"]
     for path in list(root.glob("*/*/*.jpg")):

@@ -43,6 +43,10 @@ def terminate(runner):
     os.kill(os.getpid(), signal.SIGTERM)
 
 
+def press_ctrl_c(runner):
+    os.kill(os.getpid(), signal.SIGINT)
+
+
 def crash(runner):
     raise KeyboardInterrupt
 
@@ -126,8 +130,54 @@ def test_a_new_run_does_not_overwrite_another(train):
         train("fpn")
     with pytest.raises(KeyboardInterrupt):
         train("fpn", overwrite=True, at={1: crash})
-    assert Path("run/iter_6.pth").read_bytes() == before
-    assert latest_checkpoint("run") is None  # So --resume cannot continue the replaced run.
+    assert [path.read_bytes() for path in Path("run").glob("replaced_*/iter_6.pth")] == [before]
+    assert not list(Path("run").glob("*.pth")) and latest_checkpoint("run") is None
+
+
+def test_resuming_does_not_overwrite_checkpoints_that_it_does_not_continue(train, trained):
+    Path("run").mkdir()
+    shutil.copy(trained("fpn").checkpoint, "run")
+    for resume in (True, trained("fpn").checkpoint):
+        with pytest.raises(InputError, match=r"another run's checkpoints.*--resume FILE"):
+            train("fpn", resume=resume)
+    assert train("fpn", resume="run/iter_6.pth") == trained("fpn").metrics
+
+
+@pytest.mark.lane
+@pytest.mark.parametrize(
+    ("family", "key", "short", "long"),
+    [("fpn", "max_iters", 3, 7), ("retinanet", "max_epochs", 2, 6), ("cyclemlp", "max_epochs", 1, 3)],
+)
+def test_a_run_that_is_extended_continues_on_the_longer_schedule(family, key, short, long, train):
+    def rates(work_dir, length):
+        seen = {}
+        note = dict.fromkeys(
+            range(99), lambda runner: seen.update({runner.iter: runner.optim_wrapper.get_lr()["lr"][0]})
+        )
+        train(family, work_dir, {f"train_cfg.{key}": length, "train_cfg.val_interval": 99}, at=note, resume=True)
+        return seen
+
+    first, extended, unbroken = rates("run", short), rates("run", long), rates("unbroken", long)
+    assert extended == pytest.approx({i: rate for i, rate in unbroken.items() if i not in first}, rel=1e-9)
+    assert extended[len(first)] > first[len(first) - 1]
+
+
+def test_ctrl_c_saves_and_a_second_one_stops_at_once(train):
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
+    try:
+        with pytest.raises(SystemExit, match="130"):
+            train("fpn", at={2: press_ctrl_c})
+        with pytest.raises(KeyboardInterrupt):
+            train("fpn", resume=True, at={4: lambda runner: [press_ctrl_c(runner) for _ in range(2)]})
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert latest_checkpoint("run").endswith("interrupted_iter_3.pth")
+
+
+@pytest.mark.parametrize("key", ["train_cfg.max_iter", "model.backbone.stepsze"])
+def test_a_mistyped_setting_is_named(key, train):
+    with pytest.raises(InputError, match=f"has no setting '{key.rpartition('.')[2]}'"):
+        train("fpn", options={key: 3})
 
 
 def test_a_loss_that_is_not_finite_stops_the_run(train):

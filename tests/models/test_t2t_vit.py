@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 
 from mmcyclemlp import InputError, ops
-from mmcyclemlp.checkpoints import load_backbone, load_weights
+from mmcyclemlp.checkpoints import fit_weights, load_backbone, read_checkpoint
 from mmcyclemlp.models import T2TViT
 from mmcyclemlp.models.layers.tokenizers import PatchNormLinear, PerformerLayer, SoftSplit
 
@@ -24,6 +24,10 @@ GOLDEN = {
     "t2t_vit_dense": {"arch": "dense"},
     "t2t_vit_16_ghost": {"arch": "ghost"},
 }
+
+
+def load_weights(model, path, complete):
+    model.load_state_dict(fit_weights(model, read_checkpoint(path), str(path), complete=complete))
 
 
 def sinusoids(positions, width):

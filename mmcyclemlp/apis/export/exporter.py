@@ -12,12 +12,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ...checkpoints import load_backbone, replacing
+from ...checkpoints import load_backbone, read_checkpoint
 from ...errors import InputError
 from ...models.layers.branches import SpatialFC
+from ...system import replacing
 from ..inference import preprocessing
 from ..model import build_model, load_model
 from ..settings import ConfigSource, configure, lookup
+from ..stored import stored_config
 from .graphs import BackboneGraph, ClassifierGraph, Graph, SegmenterGraph
 from .layers import exportable
 from .operators import OPSET, TRANSLATIONS
@@ -108,7 +110,7 @@ def _probe(shape: tuple[int, ...]) -> Tensor:
 
 
 def export(
-    config: ConfigSource,
+    config: ConfigSource | None,
     checkpoint: str | Path,
     out: str | Path,
     backbone_only: bool = False,
@@ -118,7 +120,7 @@ def export(
     if Path(out).suffix != ".onnx":
         raise InputError(f"{out}: the name must end in .onnx")
     if backbone_only:
-        cfg = configure(config, cfg_options)
+        cfg = configure(config or stored_config(read_checkpoint(checkpoint), str(checkpoint)), cfg_options)
         model = build_model(cfg).eval()
         model.cfg = cfg
         load_backbone(model.backbone, checkpoint)

@@ -17,8 +17,8 @@ from mmcyclemlp.apis.settings import configure
 from mmcyclemlp.data.coco_file import mask_of
 from mmcyclemlp.engine import label_maps
 from mmcyclemlp.engine.coco_metric import CocoMetric
-from mmcyclemlp.engine.detection import _run_lengths
-from mmcyclemlp.engine.heads import streamline
+from mmcyclemlp.engine.detection import _code_patch
+from mmcyclemlp.engine.streamline import streamline
 from mmcyclemlp.ops.fused import conv
 
 from ..helpers import SHORT_RUNS, assert_close
@@ -47,7 +47,7 @@ def test_run_lengths_of_a_patch():
         (top, bottom), (left, right) = np.sort(draw.integers(0, [[5], [6]], (2, 2)))
         image = np.zeros((4, 5), bool, order="F")
         image[top:bottom, left:right] = draw.random((bottom - top, right - left)) < 0.8
-        assert _run_lengths(image[top:bottom, left:right], top, left, 4, 5) == encode(image)
+        assert _code_patch(image[top:bottom, left:right], top, left, 4, 5) == encode(image)
 
 
 def test_large_label_maps_equal_the_argmax(monkeypatch):

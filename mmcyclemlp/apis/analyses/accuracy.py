@@ -1,74 +1,25 @@
-"""The paper's analyses, from configs and checkpoints."""
+"""A classifier's accuracy at other sizes, and on corrupted images."""
 
 import math
 import threading
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
-import torch
 from mmengine.dataset import Compose
-from mmengine.device import get_device
 from mmengine.registry import DefaultScope
 from tqdm import tqdm
 
-from ..analysis import erf, flops, robustness
-from ..checkpoints import load_backbone
-from ..data.class_folders import Samples, list_samples
-from ..data.images import list_images, read_image
-from ..data.splits import SPLIT_NAMES, child
-from ..errors import InputError, some
-from .inference import iter_predictions, load_image
-from .model import build_model, initialise
-from .settings import ConfigSource, configure, lookup, task_of
+from ...analysis import robustness
+from ...data.class_folders import Samples, list_samples
+from ...data.splits import SPLIT_NAMES, child
+from ...errors import InputError, some
+from ..inference import iter_predictions, load_image
 
-# The sizes that the sources of the paper's tables count at. Table 9 follows Swin's 512x2048.
-_COUNTING_SIZES = {"cls": (224, 224), "det": (800, 1280), "seg": (512, 512), "UPerHead": (512, 2048)}
 _PACK: dict[str, Any] = {"type": "PackInputs"}
 _BATCH_SIZE = 64
-
-
-def count_flops(
-    config: ConfigSource, size: tuple[int, int] | None = None, cfg_options: Mapping[str, Any] | None = None
-) -> tuple[flops.Cost, tuple[int, int]]:
-    """A config's cost, and the (height, width) that it was counted at."""
-    cfg = configure(config, cfg_options)
-    side = lookup(cfg, "model.backbone.img_size")
-    usual = _COUNTING_SIZES.get(lookup(cfg, "model.decode_head.type")) or _COUNTING_SIZES[task_of(cfg)]
-    size = size or ((side, side) if isinstance(side, int) and task_of(cfg) == "cls" else usual)
-    return flops.measure(build_model(cfg), size), size
-
-
-def _probe_images(folder: str | None, size: tuple[int, int], count: int) -> Iterator[torch.Tensor]:
-    if folder is None:
-        yield from torch.randn(count, 3, *size, generator=torch.Generator().manual_seed(0))
-        return
-    if not (paths := list_images(folder)):
-        raise InputError(f"{folder}: no images there")
-    for path in paths[:: max(1, len(paths) // count)][:count]:
-        rgb = cv2.resize(read_image(path), size[::-1])[..., ::-1] / 255
-        yield torch.from_numpy((rgb - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)).float().permute(2, 0, 1)
-
-
-def receptive_field(
-    config: ConfigSource, checkpoint: str | None, images: str | None, size: tuple[int, int], count: int
-) -> torch.Tensor:
-    """The field of a config's backbone. Without a checkpoint it has random weights; without images, noise."""
-    cfg = configure(config)
-    cfg.model.backbone.init_cfg = None
-    torch.manual_seed(0)
-    backbone = build_model(cfg).backbone
-    if hasattr(backbone, "out_type"):
-        backbone.out_type = "featmap"
-    if checkpoint is None:
-        initialise(backbone)
-    else:
-        load_backbone(backbone, checkpoint)
-    backbone.to(get_device()).requires_grad_(False).eval()
-    return erf.receptive_field(backbone, (image.to(get_device()) for image in _probe_images(images, size, count)))
 
 
 def _labelled(model: Any, folder: Path) -> tuple[Samples, list[int]]:

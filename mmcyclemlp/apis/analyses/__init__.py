@@ -1,0 +1,1 @@
+"""The paper's analyses, from configs and checkpoints."""
