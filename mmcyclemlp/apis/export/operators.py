@@ -1,10 +1,12 @@
-"""Two operators with fixed output shapes, and the standard ONNX ops that they become."""
+"""Two operators with fixed output shapes, and the standard ONNX ops that they and GELU become."""
 
+import math
 from typing import Any
 
 import torch
 import torchvision
 from onnxscript import opset18
+from onnxscript.function_libs.torch_lib.ops.nn import aten_gelu
 from torch import Tensor
 
 OPSET = 18
@@ -46,11 +48,20 @@ def _crops(features: Any, boxes: Any, images: Any, size: int, scale: float, samp
     )
 
 
+def _gelu(x: Any, approximate: str = "none") -> Any:
+    """In the order that ONNX Runtime fuses with the bias before it. It runs torch's order as five passes."""
+    if approximate != "none":
+        return aten_gelu(x, approximate)
+    half, one, root = (op.Constant(value_float=value) for value in (0.5, 1.0, math.sqrt(2)))
+    return op.Mul(op.Mul(x, op.Add(op.Erf(op.Div(x, root)), one)), half)
+
+
 survivors.register_fake(lambda boxes, scores, *_: torch.empty_like(scores))
 crops.register_fake(
     lambda features, boxes, images, size, *_: features.new_empty(boxes.shape[0], features.shape[1], size, size)
 )
 TRANSLATIONS: dict[Any, Any] = {
+    torch.ops.aten.gelu.default: _gelu,
     torch.ops.mmcyclemlp.survivors.default: _survivors,
     torch.ops.mmcyclemlp.crops.default: _crops,
 }
