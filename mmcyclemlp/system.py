@@ -1,7 +1,11 @@
-"""What every layer needs from the operating system: whole files, and the count of cores."""
+"""What every layer needs from the system: whole files, the count of cores, and a quiet process."""
 
+import atexit
+import gc
 import os
+import sys
 import uuid
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -34,3 +38,12 @@ def replacing(path: str | Path) -> Iterator[Path]:
 def cores() -> int:
     """The cores that this process may use. Under a scheduler, that is fewer than the machine has."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def set_up_process() -> None:
+    """Settings for a process that is all ours: a command, or one of its ranks."""
+    if not sys.warnoptions:  # Deprecated calls in OpenMMLab, and remarks on metadata, are nothing to mend.
+        warnings.filterwarnings("ignore", module=r"mm(engine|cv|det|seg|pretrain)\.|torch\.|PIL\.")
+    # Full collections walk every object of torch and OpenMMLab: a second while importing, and more at exit.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(gc.freeze)

@@ -90,7 +90,8 @@ def run_distributed(config: Config, training: bool, processes: Processes) -> dic
         dict.fromkeys(os.path.abspath(entry) for entry in [str(Path(__file__).parents[2]), *sys.path])
     )
     variables = {**processes.environment(), **os.environ, "PYTHONPATH": search_path}
-    logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)
+    for name in ("torch.distributed.elastic", "torch.distributed.elastic.agent.server.api"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     handlers = {
         number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
     }

@@ -22,7 +22,6 @@ from .stored import adopt_stored_settings, stored_config
 
 def build_model(config: Config) -> Any:
     """The config's model with random weights. Nothing is downloaded."""
-    import_datasets(config.default_scope)
     model = load_config(config).model
     if config.get("data_preprocessor"):
         model.setdefault("data_preprocessor", config.data_preprocessor)
@@ -74,6 +73,7 @@ def load_model(
         raise InputError(f"The device {device!r} cannot be used: {str(error).splitlines()[0][:200]}") from error
     contents = read_checkpoint(checkpoint)
     cfg = configure(stored_config(contents, str(checkpoint)) if config is None else config, cfg_options)
+    import_datasets(cfg.default_scope)
     meta = adopt_stored_settings(cfg, contents)
     meta["classes"] = list(meta.get("classes") or _configured_classes(cfg))
     resize_heads(cfg, len(meta["classes"]))

@@ -12,12 +12,14 @@ from torch.distributed.elastic.multiprocessing.errors.error_handler import Error
 from ..compat.config import Config
 from ..data.results import write_json
 from ..errors import InputError
+from ..system import set_up_process
 from .execute import run_here
 from .launch import die_with_parent
 
 
 def main(folder: Path) -> int:
     die_with_parent()
+    set_up_process()
     settings, filename, training = pickle.loads((folder / "job").read_bytes())
     try:
         import_modules_from_strings(**settings.get("custom_imports", {"imports": None}))

@@ -1,15 +1,13 @@
 """The ``mmcyclemlp`` command. Each module parses, calls and prints, and imports torch only when it runs."""
 
 import argparse
-import atexit
-import gc
 import importlib
 import sys
-import warnings
 from collections.abc import Sequence
 
 from .. import __version__
 from ..errors import InputError
+from ..system import set_up_process
 from .environment import OPENCV_REMEDY
 
 COMMANDS = (
@@ -48,11 +46,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(argv)
-    if not sys.warnoptions:  # Deprecated calls in OpenMMLab, and remarks on metadata, are nothing to mend.
-        warnings.filterwarnings("ignore", module=r"mm(engine|cv|det|seg|pretrain)\.|torch\.|PIL\.")
-    # Full collections walk every object of torch and OpenMMLab: a second while importing, and more at exit.
-    gc.set_threshold(*gc.get_threshold()[:2], 1000)
-    atexit.register(gc.freeze)
+    set_up_process()
     try:
         return args.run(args) or 0
     except InputError as error:

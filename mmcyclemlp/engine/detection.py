@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 import torch
 from mmcv.ops import RoIAlign
-from mmdet.models import FCNMaskHead
+from mmdet.models import FCNMaskHead, FocalLoss
 from mmdet.models.roi_heads.mask_heads.fcn_mask_head import _do_paste_mask
 from pycocotools.mask import frPyObjects
 from torch import Tensor
 
 from ..ops import backend_for
 from ..ops.fused.roi_align import roi_align
+from .chunked import chunked_sum, chunks_pay
 
 
 def _code_patch(patch: np.ndarray, top: int, left: int, height: int, width: int) -> dict[str, Any]:
@@ -25,7 +26,14 @@ def _code_patch(patch: np.ndarray, top: int, left: int, height: int, width: int)
     return frPyObjects({"size": [height, width], "counts": counts}, height, width)
 
 
-class RunLengthMaskHead(FCNMaskHead):
+class ChannelsLastMaskHead(FCNMaskHead):
+    """On the CPU, takes its crops channels last, as our 3x3 convolution does."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x.contiguous(memory_format=torch.channels_last) if backend_for(x) == "cpp" else x)
+
+
+class RunLengthMaskHead(ChannelsLastMaskHead):
     """Codes each mask from its box alone. The stock head first makes an image-sized array for each."""
 
     def _predict_by_feat_single(
@@ -75,5 +83,29 @@ class ChannelsLastRoIAlign(RoIAlign):
         return crops.permute(0, 3, 1, 2).to(input.dtype)
 
 
-SUBCLASSES: dict[type, type] = {RoIAlign: ChannelsLastRoIAlign}
+class ChunkedFocalLoss(FocalLoss):
+    """The stock loss, on a few anchors at a time."""
+
+    def forward(
+        self,
+        pred: Tensor,
+        target: Tensor,
+        weight: Tensor | None = None,
+        avg_factor: Any = None,
+        reduction_override: str | None = None,
+    ) -> Tensor:
+        stock = super().forward
+        averages = (reduction_override or self.reduction) == "mean" and avg_factor is not None
+        if not (
+            averages and chunks_pay(pred) and weight is not None and weight.shape == target.shape == pred.shape[:1]
+        ):
+            return stock(pred, target, weight, avg_factor, reduction_override)
+        return chunked_sum(pred, lambda chunk, rows: stock(chunk, target[rows], weight[rows], avg_factor, "mean"))
+
+
+SUBCLASSES: dict[type, type] = {
+    RoIAlign: ChannelsLastRoIAlign,
+    FCNMaskHead: ChannelsLastMaskHead,
+    FocalLoss: ChunkedFocalLoss,
+}
 LEAN_OUTPUTS: dict[type, type] = {FCNMaskHead: RunLengthMaskHead}

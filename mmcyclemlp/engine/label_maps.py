@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from mmseg.models.decode_heads.decode_head import BaseDecodeHead
 from torch import Tensor
 
 MAX_WHOLE_PIXELS = 2048 * 1024
@@ -14,10 +15,9 @@ _SCORES_AT_ONCE = 1 << 26
 
 
 def _contenders(scores: Tensor) -> Tensor:
-    """The classes that can win somewhere. An interpolated score lies between those of its 2x2 sources."""
-    padded = F.pad(scores[None], (0, 1, 0, 1), mode="replicate")[0]
-    floor = (-F.max_pool2d(-padded, 2, 1)).amax(0)
-    return (F.max_pool2d(padded, 2, 1) >= floor).flatten(1).any(1).nonzero()[:, 0]
+    """The classes that can win somewhere. A score that is enlarged, then resized, lies between its 3x3 sources."""
+    floor = (-F.max_pool2d(-scores[None], 3, 1, 1)).amax(1, keepdim=True)
+    return (~(F.max_pool2d(scores[None], 3, 1, 1) < floor)).any(3).any(2)[0].nonzero()[:, 0]
 
 
 def _best_classes(scores: Tensor, size: tuple[int, int], align_corners: bool) -> Tensor:
@@ -42,13 +42,26 @@ def _windows(length: int) -> Iterator[tuple[slice, slice]]:
         yield slice(first, min(length, first + _WINDOW)), slice(start, min(length, start + step))
 
 
+def _scores(model: Any, images: Tensor, metas: list[dict[str, Any]]) -> Iterator[tuple[Tensor, Tensor]]:
+    """For each image, the classes that can win, and their scores at the input's size."""
+    head = model.decode_head
+    if model.test_cfg.get("mode", "whole") != "whole" or type(head).predict is not BaseDecodeHead.predict:
+        for scores in model.inference(images, metas).split(1):
+            yield torch.arange(scores.shape[1], device=scores.device), scores
+        return
+    for scores in model(images, mode="tensor").split(1):
+        classes = _contenders(scores[0])
+        few = scores[:, classes].contiguous(memory_format=torch.channels_last)
+        yield classes, head.predict_by_feat(few, metas)
+
+
 def label_maps(model: Any, images: Tensor, metas: list[dict[str, Any]]) -> Iterator[Tensor]:
     """The (H, W) labels of each normalised image of a batch, at its original size."""
     if images.shape[2] * images.shape[3] <= MAX_WHOLE_PIXELS:
-        for scores, meta in zip(model.inference(images, metas).split(1), metas, strict=True):
+        for (classes, scores), meta in zip(_scores(model, images, metas), metas, strict=True):
             left, right, top, bottom = meta.get("img_padding_size", (0, 0, 0, 0))
             scores = scores[..., top : scores.shape[2] - bottom, left : scores.shape[3] - right]
-            yield _best_classes(scores, tuple(meta["ori_shape"]), model.align_corners)
+            yield classes[_best_classes(scores, tuple(meta["ori_shape"]), model.align_corners).int()]
         return
     for image, meta in zip(images, metas, strict=True):
         labels = torch.empty(image.shape[1:], dtype=torch.int16, device=image.device)

@@ -1,5 +1,6 @@
 """Streamlined subclasses of mmseg's parts. See ``streamline.py``."""
 
+import functools
 from typing import Any
 
 import torch
@@ -8,6 +9,7 @@ from mmseg.models import EncoderDecoder
 from mmseg.models.losses import CrossEntropyLoss
 from torch import Tensor
 
+from .chunked import chunked_sum, chunks_pay
 from .label_maps import label_maps
 
 
@@ -24,6 +26,15 @@ class RowCrossEntropyLoss(CrossEntropyLoss):
         if plain and cls_score.ndim == 4 and cls_score.is_contiguous(memory_format=torch.channels_last):
             cls_score, label = cls_score.permute(0, 2, 3, 1).flatten(0, 2), label.flatten()
             weight = None if weight is None else weight.flatten()
+            if (
+                weight is None
+                and self.class_weight is None
+                and not self.avg_non_ignore
+                and "avg_factor" not in kwargs
+                and chunks_pay(cls_score)
+            ):
+                summed = functools.partial(super().forward, **{**kwargs, "reduction_override": "sum"})
+                return chunked_sum(cls_score, lambda chunk, rows: summed(chunk, label[rows])) / len(label)
         return super().forward(cls_score, label, weight, *args, **kwargs)
 
 

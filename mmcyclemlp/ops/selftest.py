@@ -9,25 +9,37 @@ from .offsets import cycle_offsets
 TOLERANCE = 1e-4
 
 
-def run_every_kernel(device: str, dtype: torch.dtype) -> list[torch.Tensor]:
+def run_every_kernel(device: str, dtype: torch.dtype, convolutions: bool = False) -> list[torch.Tensor]:
     """The output and gradients of a chain through every kernel."""
-    generator, channels = torch.Generator().manual_seed(0), 21
-    shapes = [(2, 9, 11, channels), (channels,), (channels,), (2, channels, 2 * channels), (channels, channels)]
-    leaves = [torch.randn(shape, generator=generator).to(device, dtype).requires_grad_() for shape in shapes]
-    x, gain, bias, mixing, square = leaves
+    generator, channels = torch.Generator().manual_seed(0), 67
+    height = 4 + 3 * torch.get_num_threads()  # The CPU's panels need enough pixels for every thread.
+    shapes = [
+        (2, height, 21, channels),
+        (channels,),
+        (channels,),
+        (2, channels, 2 * channels),
+        (channels, channels, 3, 3),
+    ]
+    leaves = [(torch.randn(shape, generator=generator) / 8).to(device, dtype).requires_grad_() for shape in shapes]
+    x, gain, bias, mixing, filters = leaves
+    square, gates = filters[..., 0, 0], mixing[:, :3, :channels]
     offsets = torch.stack([cycle_offsets(channels, window) for window in ((1, 7), (3, 1))]).to(device)
     normed = functional.layer_norm(x, gain, bias, 1e-5)
     mixed = functional.shift_linear(normed, offsets, mixing, functional.shifted_means(normed, offsets).sum(1), x)
-    mixed = functional.gated_sum([mixed, normed, x], mixing[:, :3, :channels])
+    mixed = functional.gated_sum([mixed, normed, x], gates)
     out = functional.norm_mlp(mixed, (gain, bias), (square, bias), (square, gain), 1e-5, add_input=True)
+    if convolutions:
+        out = functional.conv3x3(out.permute(0, 3, 1, 2), filters, bias).permute(0, 2, 3, 1)
+        out = functional.patch_conv(out, filters, bias, stride=1, padding=1)
     return [out.detach(), *torch.autograd.grad(out.square().sum(), leaves)]
 
 
 def largest_error(device: str) -> float:
     """The worst error of the default float32 kernels against the float64 reference, relative to each result."""
+    convolutions = device == "cpu"  # A GPU's are cuDNN's.
     with backend(REFERENCE):
-        expected = run_every_kernel("cpu", torch.float64)
+        expected = run_every_kernel("cpu", torch.float64, convolutions)
     with backend(default_backend(device)[0]):
-        found = run_every_kernel(device, torch.float32)
+        found = run_every_kernel(device, torch.float32, convolutions)
     errors = [(a.cpu() - b).abs().max() / b.abs().max() for a, b in zip(found, expected, strict=True)]
     return float(torch.stack(errors).max())

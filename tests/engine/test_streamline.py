@@ -15,18 +15,20 @@ from mmcyclemlp.apis.benchmark import random_labels
 from mmcyclemlp.apis.model import build_model
 from mmcyclemlp.apis.settings import configure
 from mmcyclemlp.data.coco_file import mask_of
-from mmcyclemlp.engine import label_maps
+from mmcyclemlp.engine import chunked, label_maps
 from mmcyclemlp.engine.coco_metric import CocoMetric
 from mmcyclemlp.engine.detection import _code_patch
 from mmcyclemlp.engine.streamline import streamline
+from mmcyclemlp.ops.cpp import panels
 from mmcyclemlp.ops.fused import conv
 
-from ..helpers import SHORT_RUNS, assert_close
+from ..helpers import SHORT_RUNS, assert_close, randomised
 
 
 @pytest.mark.parametrize("family", ["retinanet", "mask_rcnn", "fpn"])
 def test_losses_and_gradients_equal_the_stock_models(family, monkeypatch):
-    monkeypatch.setattr(conv, "pays", lambda *_: True)
+    monkeypatch.setattr(conv, "pays", lambda *_: panels.size() > 0)
+    monkeypatch.setattr(chunked, "_VALUES_PER_THREAD", 4000)
     config, task, options = SHORT_RUNS[family]
     stock = build_model(configure(config, options))
     ours = streamline(copy.deepcopy(stock), lean_outputs=True)
@@ -48,6 +50,20 @@ def test_run_lengths_of_a_patch():
         image = np.zeros((4, 5), bool, order="F")
         image[top:bottom, left:right] = draw.random((bottom - top, right - left)) < 0.8
         assert _code_patch(image[top:bottom, left:right], top, left, 4, 5) == encode(image)
+
+
+@pytest.mark.parametrize("original", [(64, 96), (23, 41), (150, 170)])
+def test_label_maps_equal_the_stock_segmenters(original):
+    config, _, options = SHORT_RUNS["fpn"]
+    stock = randomised(build_model(configure(config, options))).eval()
+    images, labels = torch.randn(2, 3, 64, 96), random_labels("seg", (2, 64, 96), "cpu")
+    for sample in labels:
+        sample.set_metainfo({"ori_shape": original})
+    with torch.no_grad():
+        assert 1 < len(label_maps._contenders(stock(images)[0])) < 150
+        found = streamline(copy.deepcopy(stock), lean_outputs=True).predict(images, copy.deepcopy(labels))
+        for ours, expected in zip(found, stock.predict(images, labels), strict=True):
+            assert torch.equal(ours.pred_sem_seg.data, expected.pred_sem_seg.data)
 
 
 def test_large_label_maps_equal_the_argmax(monkeypatch):

@@ -144,12 +144,12 @@ def test_opcheck():
         gates.gated_sum: (x, leaf(2, 4, 5, 6), leaf(2, 4, 5, 6), leaf(2, 3, 6), "cpp"),
         norm.layer_norm: (x, leaf(6), leaf(6), 1e-5, "cpp"),
         mlp.norm_mlp: (x, leaf(6), leaf(6), leaf(9, 6), leaf(9), leaf(6, 9), leaf(6), 1e-5, True, True, "cpp"),
-        conv.conv3x3: (x, leaf(7, 6, 3, 3), leaf(7)),
         roi_align.roi_align: (x, torch.tensor([[1.0, 0, 0, 3, 3]]), 2, 1.0, 0),
     }
     kernels("cpp")
     wide = [leaf(1, 20, 20, 130), leaf(130), leaf(130), leaf(9, 130), leaf(9), leaf(130, 9), leaf(130)]
     on_panels = [
+        (conv.conv3x3, (x, leaf(7, 6, 3, 3), leaf(7))),
         (patches.patch_conv, (x, leaf(7, 6, 3, 3), leaf(7), 2, 1)),
         (mlp.norm_mlp, (*wide, 1e-5, True, True, "cpp")),
     ]
@@ -157,10 +157,12 @@ def test_opcheck():
         torch.library.opcheck(op, sample)
 
 
+@pytest.mark.skipif(not panels.size(), reason="this needs oneDNN on x86")
+@pytest.mark.parametrize("outputs", [11, 64, 141])
 @pytest.mark.parametrize("shape", [(1, 1, 1, 3), (2, 7, 10, 19), (1, 61, 59, 64)])
-def test_winograd_matches_convolution(shape):
+def test_winograd_matches_convolution(shape, outputs):
     kernels("cpp")
-    leaves = [torch.randn(size, requires_grad=True) for size in (shape, (11, shape[3], 3, 3), (11,))]
+    leaves = [torch.randn(size, requires_grad=True) for size in (shape, (outputs, shape[3], 3, 3), (outputs,))]
     exact = [leaf.detach().double().requires_grad_() for leaf in leaves]
     found = conv.conv3x3(*leaves)
     expected = F.conv2d(exact[0].permute(0, 3, 1, 2), *exact[1:], padding=1).permute(0, 2, 3, 1)

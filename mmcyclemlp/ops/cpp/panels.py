@@ -13,9 +13,14 @@ _MAX_REPEATED_CHANNELS = 128
 _library = torch.ops.mmcyclemlp_cpp
 
 
-@functools.cache
+@torch.compiler.assume_constant_result
 def size() -> int:
     """The pixels in a panel, or 0 if this machine has no kernel for them."""
+    return _size()
+
+
+@functools.cache
+def _size() -> int:
     has_kernel = torch.backends.mkldnn.is_available()
     return {"AVX2": 32, "AVX512": 64}.get(torch.backends.cpu.get_cpu_capability(), 0) if has_kernel else 0
 

@@ -28,7 +28,10 @@ TORCH_LIBRARY(mmcyclemlp_cpp, m) {
          "Tensor(a!)[] outputs) -> ()", panel_mlp_backward);
   define("winograd_input(Tensor map, int start, Tensor(a!) planes) -> ()", to_planes<InputTransform>);
   define("winograd_output_adjoint(Tensor map, int start, Tensor(a!) planes) -> ()", to_planes<OutputAdjoint>);
-  define("winograd_output(Tensor planes, Tensor bias, int start, Tensor(a!) map) -> ()", from_planes);
+  define("winograd_filters(Tensor map, int start, Tensor(a!) planes) -> ()", to_planes<FilterTransform>);
+  define("winograd_products(Tensor planes, Tensor filters, Tensor(a!) out) -> ()", plane_products);
+  define("winograd_output(Tensor planes, Tensor? bias, int start, Tensor(a!) map) -> ()", from_planes<OutputTransform>);
+  define("winograd_filters_adjoint(Tensor planes, Tensor? bias, int start, Tensor(a!) map) -> ()", from_planes<FilterAdjoint>);
   define("roi_align(Tensor map, Tensor rois, float scale, int ratio, Tensor(a!) crops) -> ()", roi_align<true>);
   define("roi_align_backward(Tensor(a!) map, Tensor rois, float scale, int ratio, Tensor crops) -> ()", roi_align<false>);
 }

@@ -1,8 +1,9 @@
-// The tile transforms of Winograd's F(4x4, 3x3) convolution, on channels-last maps. A 4x4 tile of the
-// output takes 36 products for each pair of channels instead of 144. The products are done by the caller.
+// The steps of Winograd's F(4x4, 3x3) convolution, on channels-last maps. A 4x4 tile of the
+// output takes 36 products for each pair of channels instead of 144.
+// Filters are transformed as a batch of 3x3 maps, each a single tile.
 #pragma once
 
-#include "vectors.h"
+#include "panels.h"
 
 namespace mmcyclemlp {
 
@@ -33,6 +34,25 @@ struct OutputAdjoint {
   INLINE static void apply(const F* g, F* out, int s) {
     const F a = g[0] + g[2 * s], b = g[s] + g[3 * s], c = g[0] + F(4) * g[2 * s], e = F(2) * g[s] + F(8) * g[3 * s];
     out[0] = g[0], out[s] = a + b, out[2 * s] = a - b, out[3 * s] = c + e, out[4 * s] = c - e, out[5 * s] = g[3 * s];
+  }
+};
+
+struct FilterTransform {
+  static constexpr int from = 3, to = 6, margin = 0;
+  INLINE static void apply(const F* w, F* out, int s) {
+    const F a = (w[0] + w[2 * s]) * F(-1.f / 6), b = w[s] * F(1.f / 6);
+    const F c = w[0] * F(1.f / 24) + w[2 * s] * F(1.f / 6), e = w[s] * F(1.f / 12);
+    out[0] = w[0] * F(0.25f), out[s] = a - b, out[2 * s] = a + b, out[3 * s] = c + e, out[4 * s] = c - e, out[5 * s] = w[2 * s];
+  }
+};
+
+struct FilterAdjoint {
+  static constexpr int from = 6, to = 3;
+  INLINE static void apply(const F* g, F* out, int s) {
+    const F a = (g[s] + g[2 * s]) * F(1.f / 6), c = g[3 * s] + g[4 * s];
+    out[0] = g[0] * F(0.25f) - a + c * F(1.f / 24);
+    out[s] = (g[2 * s] - g[s]) * F(1.f / 6) + (g[3 * s] - g[4 * s]) * F(1.f / 12);
+    out[2 * s] = c * F(1.f / 6) - a + g[5 * s];
   }
 };
 
@@ -79,15 +99,34 @@ inline void to_planes(const Tensor& map, int64_t start, const Tensor& planes) {
   });
 }
 
-inline void from_planes(const Tensor& planes, const Tensor& bias, int64_t start, const Tensor& map) {
-  const float* shift = dense<const float>(bias, map.size(3));
+template <typename Transform>
+inline void from_planes(const Tensor& planes, const MaybeTensor& bias, int64_t start, const Tensor& map) {
+  const float* shift = dense_or_null(bias, map.size(3));
+  if (start == 0) prefer_huge_pages(map);
   for_tiles(map, start, planes, [=, stride = planes.stride(0)](float* from, float** window, int64_t i, int64_t n) INLINE {
     F tile[36];
     for (int k = 0; k < 36; ++k) tile[k] = load(from + k * stride, n);
-    transform_tile<OutputTransform>(tile);
-    for (int y = 0; y < 4; ++y)
-      for (int x = 0; x < 4; ++x)
-        if (float* pixel = window[6 * y + x + 7]) store(pixel + i, tile[6 * y + x] + load(shift + i, n), n);
+    transform_tile<Transform>(tile);
+    const F offset = shift ? load(shift + i, n) : F(0);
+    for (int y = 0; y < Transform::to; ++y)
+      for (int x = 0; x < Transform::to; ++x)
+        if (float* pixel = window[6 * y + x + 7]) store(pixel + i, tile[6 * y + x] + offset, n);
+  });
+}
+
+// Multiplies each (tiles, C) plane by its filters, which come as a (C, PANEL) block for each PANEL outputs.
+inline void plane_products(const Tensor& planes, const Tensor& filters, const Tensor& out) {
+  const int64_t tiles = planes.size(1), C = planes.size(2), O = out.size(2), blocks = (O + PANEL - 1) / PANEL;
+  for (const Tensor& tensor : {planes, filters, out}) TORCH_CHECK(tensor.size(0) == 36 && tensor[0].is_contiguous());
+  TORCH_CHECK(out.size(1) == tiles && filters.numel() == 36 * blocks * C * PANEL);
+  const float *left = planes.const_data_ptr<float>(), *right = filters.const_data_ptr<float>();
+  float* output = out.mutable_data_ptr<float>();
+  at::parallel_for(0, 36 * blocks, 1, [&](int64_t begin, int64_t end) {
+    for (int64_t task = begin; task < end; ++task) {
+      const int64_t k = task / blocks, first = task % blocks * PANEL;
+      at::native::cpublas::brgemm(tiles, std::min(PANEL, O - first), C, C, PANEL, O, false, left + k * planes.stride(0),
+                                  right + k * filters.stride(0) + first * C, output + k * out.stride(0) + first, false);
+    }
   });
 }
 

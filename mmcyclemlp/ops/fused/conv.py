@@ -1,4 +1,4 @@
-"""3x3 convolution by Winograd's F(4x4, 3x3), for float32 on the CPU.
+"""3x3 convolution by Winograd's F(4x4, 3x3), for float32 on x86 processors.
 
 Necks and heads spend most of their time in such convolutions, and this takes a quarter of the products.
 """
@@ -9,11 +9,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..cpp import panels
 from .products import multiply, tiles
 from .rules import register_gradient
 from .scratch import scratch
 
-_FILTER_TRANSFORM = [[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]  # In 24ths.
 _TILES_AT_ONCE = 192
 _CACHE_LINE = 16
 _library = torch.ops.mmcyclemlp_cpp
@@ -21,13 +21,8 @@ _library = torch.ops.mmcyclemlp_cpp
 
 def pays(x: Tensor, weight: Tensor) -> bool:
     """Whether the products saved on an (N, C, H, W) map outweigh transforming it and the filters."""
-    return min(weight.shape[:2]) >= 64 and min(x.shape[2:]) >= 7 and x.shape[0] * x.shape[2] * x.shape[3] >= 1024
-
-
-def _filter_transform(like: Tensor) -> Tensor:
-    """(36, 9): from a flattened filter to its 36 planes."""
-    one_axis = torch.tensor(_FILTER_TRANSFORM, dtype=torch.float64, device="cpu") / 24
-    return torch.kron(one_axis, one_axis).to(like.dtype)
+    wide = min(weight.shape[:2]) >= 64 and min(x.shape[2:]) >= 7
+    return wide and x.shape[0] * x.shape[2] * x.shape[3] >= 192 and panels.size() > 0
 
 
 def _planes(slot: int, like: Tensor, count: int, channels: int) -> Tensor:
@@ -44,30 +39,38 @@ def _input_planes(x: Tensor) -> Iterator[tuple[int, Tensor]]:
         yield run.start, planes
 
 
+def _filter_planes(weight: Tensor) -> Tensor:
+    """The transformed filters, in blocks of as many outputs as a panel has columns."""
+    size, spare = panels.size(), -len(weight) % panels.size()
+    rows = F.pad(weight.flatten(1), (0, 0, 0, spare)) if spare else weight.flatten(1)
+    filters = panels.dense_matrices(rows.unflatten(0, (-1, size)).mT).view(-1, 3, 3, size)
+    planes = _planes(2, weight, len(filters), size)
+    _library.winograd_filters.default(filters, 0, planes)
+    return planes
+
+
 @torch.library.custom_op("mmcyclemlp::conv3x3", mutates_args=())
 def conv3x3(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """A convolution of an (N, H, W, C) map with an (O, C, 3, 3) ``weight``, at stride 1 and padding 1."""
-    outputs, channels = weight.shape[:2]
-    filters = torch.mm(_filter_transform(x), weight.reshape(-1, 9).T, out=scratch(2, x, 36, outputs * channels))
-    out = x.new_empty(*x.shape[:3], outputs)
-    bias = x.new_zeros(outputs) if bias is None else bias.contiguous()
+    filters, out = _filter_planes(weight), x.new_empty(*x.shape[:3], len(weight))
     for start, planes in _input_planes(x.contiguous()):
-        products = multiply(planes, filters.view(36, outputs, channels).mT, _planes(1, x, planes.shape[1], outputs))
-        _library.winograd_output.default(products, bias, start, out)
+        products = _planes(1, x, planes.shape[1], len(weight))
+        _library.winograd_products.default(planes, filters, products)
+        _library.winograd_output.default(products, None if bias is None else bias.contiguous(), start, out)
     return out
 
 
 @torch.library.custom_op("mmcyclemlp::conv3x3_weight_grad", mutates_args=())
 def _weight_grad(grad: Tensor, x: Tensor) -> Tensor:
     outputs, channels = grad.shape[3], x.shape[3]
-    total = scratch(2, x, 36, outputs, channels).zero_()
+    total = scratch(2, x, 36, outputs, channels)
     for start, planes in _input_planes(x.contiguous()):
         upstream = _planes(1, x, planes.shape[1], outputs)
         _library.winograd_output_adjoint.default(grad, start, upstream)
-        multiply(upstream.mT, planes, total, add=True)
-    return multiply(total.flatten(1).T, _filter_transform(x), x.new_empty(outputs * channels, 9)).view(
-        outputs, channels, 3, 3
-    )
+        multiply(upstream.mT, planes, total, add=start > 0)
+    filters = x.new_empty(outputs, 3, 3, channels)
+    _library.winograd_filters_adjoint.default(total, None, 0, filters)
+    return filters.permute(0, 3, 1, 2).contiguous()
 
 
 def _gradient(grad: Tensor, needed: list[bool], x: Tensor, weight: Tensor, bias: Tensor | None) -> list[Tensor | None]:
