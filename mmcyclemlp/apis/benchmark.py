@@ -151,7 +151,7 @@ class Bench:
     def scaling(self) -> Iterator[Row]:
         for side in (512, 1024, 2048):
             call = self._call(self._backbone(), (1, side, side), False)
-            yield Row(f"inference 1x{side}x{side}", {"ours": call}, megapixels=side * side / 1e6, weighed=["ours"])
+            yield Row(f"cost per pixel, 1x{side}x{side}", {"ours": call}, megapixels=side * side / 1e6, weighed=["ours"])
 
     def models(self) -> Iterator[Row]:
         for family, shape in (("retinanet", (1, 800, 1344)), ("mask_rcnn", (1, 800, 1344)), ("fpn", (2, 512, 512))):
@@ -221,7 +221,6 @@ def benchmark(
             rows["kernels"] = _bandwidths(repeats, bench.device)
             continue
         for row in itertools.islice(getattr(bench, suite)(), limit):
-            name = f"{suite}: {row.name}"
-            on_row(name)
-            rows[name] = _measure(row, repeats, bench.device, machine["peak_gflops"])
+            on_row(row.name)
+            rows[row.name] = _measure(row, repeats, bench.device, machine["peak_gflops"])
     return {"machine": machine, "arch": bench.arch, "stepsize": bench.stepsize, "repeats": repeats, "rows": rows}

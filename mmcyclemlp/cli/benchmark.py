@@ -7,7 +7,7 @@ from . import arguments, reports
 
 SUITES = ("quick", "inference", "training", "bfloat16", "generic", "variants", "scaling", "models", "t2t", "kernels")
 _COLUMNS = {
-    "ms": ("ms", ".4g"),
+    "ms": ("ms", ",.1f"),
     "speedup": ("speed", ".2f"),
     "share_of_peak": ("of peak FLOP/s", ".0%"),
     "peak_mb": ("peak MB", ".0f"),

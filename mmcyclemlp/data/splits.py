@@ -55,7 +55,9 @@ class DataOptions:
         if self.classes is not None and len(self.classes) == 1:
             for path in (self.root / self.classes[0], Path(self.classes[0])):
                 if path.is_file():
-                    return read_lines(path)
+                    if not (lines := read_lines(path)):
+                        raise InputError(f"--classes {path}: the file names no class")
+                    return lines
         return None if self.classes is None else list(self.classes)
 
 

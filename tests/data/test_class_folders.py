@@ -50,6 +50,12 @@ def test_a_test_never_scores_the_training_images_of_a_pool_that_has_changed(root
     assert attach("cyclemlp_b1", root, known=data.metainfo, val_dir="train")[1].splits["val"].size == 48
 
 
+def test_an_empty_class_file_is_refused(root):
+    Path("classes.txt").touch()
+    with pytest.raises(InputError, match="names no class"):
+        attach("cyclemlp_b1", root, classes=["classes.txt"])
+
+
 def test_a_flag_of_another_task_is_refused(root):
     with pytest.raises(InputError, match="--ignore-index does not apply"):
         attach("cyclemlp_b1", root, ignore_index=["0"])

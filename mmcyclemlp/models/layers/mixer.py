@@ -29,7 +29,7 @@ class CycleMixer(nn.Module):
 
     def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
         if backend_for(x) != REFERENCE and self._is_linear():
-            on_panels = functional.runs_on_panels(x, residual, *self.parameters())
+            on_panels = functional.runs_on_panels(x, residual, *(self.parameters() if torch.is_grad_enabled() else ()))
             if self._should_fold(x):
                 return self._folded(x, residual, on_panels)
             if on_panels:
