@@ -48,3 +48,12 @@ def trained(shapes, tmp_path_factory):
         return runs[family]
 
     return get
+
+
+@pytest.fixture(params=[1, 3])
+def threads(request):
+    """The kernels' own threads, whatever this machine has."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(request.param)
+    yield
+    torch.set_num_threads(before)

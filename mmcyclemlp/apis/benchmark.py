@@ -151,7 +151,9 @@ class Bench:
     def scaling(self) -> Iterator[Row]:
         for side in (512, 1024, 2048):
             call = self._call(self._backbone(), (1, side, side), False)
-            yield Row(f"cost per pixel, 1x{side}x{side}", {"ours": call}, megapixels=side * side / 1e6, weighed=["ours"])
+            yield Row(
+                f"cost per pixel, 1x{side}x{side}", {"ours": call}, megapixels=side * side / 1e6, weighed=["ours"]
+            )
 
     def models(self) -> Iterator[Row]:
         for family, shape in (("retinanet", (1, 800, 1344)), ("mask_rcnn", (1, 800, 1344)), ("fpn", (2, 512, 512))):

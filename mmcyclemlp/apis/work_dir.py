@@ -1,6 +1,7 @@
 """Claim a work directory, so that no run writes over another's checkpoints."""
 
 import os
+import shutil
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -18,7 +19,7 @@ _CHECKPOINTS = ("epoch_*.pth", "iter_*.pth", "best_*.pth", "interrupted_*.pth")
 
 def _other_runs_checkpoints(work_dir: Path, resume_from: str | None) -> list[Path]:
     continues_here = resume_from is not None and (
-        resume_from == latest_checkpoint(work_dir) or work_dir.resolve() in Path(resume_from).resolve().parents
+        resume_from == latest_checkpoint(work_dir) or work_dir.resolve() == Path(resume_from).parent.resolve()
     )
     return [] if continues_here else sorted(path for pattern in _CHECKPOINTS for path in work_dir.glob(pattern))
 
@@ -53,6 +54,6 @@ def set_aside(work_dir: Path, resume_from: str | None, in_use: Sequence[str]) ->
     folder = Path(tempfile.mkdtemp(prefix=time.strftime("replaced_%Y%m%d_"), dir=work_dir))
     folder.chmod(work_dir.stat().st_mode)
     for path in (*saved, *work_dir.glob("*metrics.json")):
-        if os.path.realpath(path) not in map(os.path.realpath, in_use):
-            path.rename(folder / path.name)
+        move = shutil.copy2 if os.path.realpath(path) in map(os.path.realpath, in_use) else os.rename
+        move(path, folder / path.name)
     print_log(f"The replaced run's checkpoints are now in {folder}", "current")

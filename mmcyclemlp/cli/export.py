@@ -6,9 +6,13 @@ from . import arguments, reports
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("config", nargs="?", help="a path or a shipped config's name; default: the checkpoint's own")
+    parser.usage = "%(prog)s [CONFIG] CHECKPOINT --out FILE.onnx [--backbone] [--cfg-options KEY=VALUE ...]"
+    parser.add_argument(
+        "config", metavar="CONFIG", help="a path or a shipped config's name; default: the checkpoint's own"
+    )
     arguments.add_cfg_options(parser)
-    parser.add_argument("checkpoint", help="a path or a URL")
+    # With nargs="?", argparse would not let a flag stand between the two.
+    parser.add_argument("checkpoint", metavar="CHECKPOINT", help="a path or a URL").required = False
     parser.add_argument("--out", required=True, metavar="FILE.onnx")
     parser.add_argument("--backbone", action="store_true", help="export the backbone alone")
 
@@ -16,7 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from ..apis.export import export
 
-    agreement = export(args.config, args.checkpoint, args.out, args.backbone, arguments.cfg_options(args))
+    config, checkpoint = (args.config, args.checkpoint) if args.checkpoint else (None, args.config)
+    agreement = export(config, checkpoint, args.out, args.backbone, arguments.cfg_options(args))
     reports.print_table(
         ["checked input", "largest difference from PyTorch"],
         [("x".join(map(str, shape)), f"{error:.1e}") for shape, error in agreement.items()],

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import re
 import zlib
 from collections import Counter
@@ -156,7 +157,7 @@ def hold_out(
 ) -> dict[str, list[Item]]:
     """Divide data that came without a validation split: the tenth whose names hash lowest is held out.
 
-    A checkpoint remembers the pool. Testing it on that pool, even after files have come and gone,
+    A checkpoint remembers the pool. Testing it on that pool, while half of its files remain,
     leaves out what it was trained on. Testing it on another uses everything.
     """
     fingerprint = zlib.crc32("\n".join(sorted(names)).encode(errors="surrogateescape"))
@@ -168,8 +169,13 @@ def hold_out(
     else:
         trained_on = list(request.known.get("first_trained_on", []))
         if 2 * len(set(trained_on).intersection(hashes)) < max(1, len(trained_on)):
-            if "held_out_from" in request.known and not trained_on:
-                print_log("This data differs from the checkpoint's, so all is tested, trained on or not", "current")
+            if "held_out_from" in request.known:
+                print_log(
+                    "This is not the data that the checkpoint held images out of, so all of it is tested, "
+                    "even images that it was trained on",
+                    "current",
+                    logging.WARNING,
+                )
             return {"val": list(items)}
         if min(hashes) >= trained_on[0]:
             raise InputError(f"{request.options.root}: the checkpoint was trained on these images. {_TEST_ON_ALL}")

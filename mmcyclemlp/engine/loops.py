@@ -28,7 +28,7 @@ class _Termination(Hook):
     requested = 0
 
     def _note(self, number: int, _: object) -> None:
-        if number == self.requested == signal.SIGINT:
+        if self.requested == signal.SIGINT:  # torchrun passes a second Ctrl-C on as SIGTERM.
             raise KeyboardInterrupt
         self.requested = number
 

@@ -35,6 +35,10 @@ class SaveOutputsHook(Hook):
         self._indices = iter(loader.sampler)
         self._records: list[list[dict[str, Any]]] = []
 
+    def before_train(self, runner: Any) -> None:
+        if runner.val_loop is not None:  # So that a folder is refused now, not after an epoch.
+            self._start(runner, runner.val_dataloader)
+
     def before_test_epoch(self, runner: Any) -> None:
         self._start(runner, runner.test_dataloader)
 

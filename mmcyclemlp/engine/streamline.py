@@ -12,12 +12,12 @@ class Conv3x3(nn.Conv2d):
     """A plain 3x3 convolution that takes Winograd's method on the CPU."""
 
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        if not _is_plain_3x3(self):
+            return super()._conv_forward(input, weight, bias)
         return functional.conv3x3(input, weight, bias)
 
 
-def _is_plain_3x3(module: nn.Module) -> bool:
-    if type(module) is not nn.Conv2d:
-        return False
+def _is_plain_3x3(module: nn.Conv2d) -> bool:
     geometry = (module.kernel_size, module.stride, module.padding, module.dilation, module.groups, module.padding_mode)
     return geometry == ((3, 3), (1, 1), (1, 1), (1, 1), 1, "zeros")
 
@@ -33,5 +33,6 @@ def streamline(model: nn.Module, lean_outputs: bool) -> nn.Module:
             parts = importlib.import_module(ours, __package__)
             subclasses |= parts.SUBCLASSES | (parts.LEAN_OUTPUTS if lean_outputs else {})
     for module in model.modules():
-        module.__class__ = Conv3x3 if _is_plain_3x3(module) else subclasses.get(type(module), type(module))
+        plain = type(module) is nn.Conv2d and _is_plain_3x3(module)
+        module.__class__ = Conv3x3 if plain else subclasses.get(type(module), type(module))
     return model

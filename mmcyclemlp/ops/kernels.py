@@ -56,7 +56,7 @@ class Kernels(Protocol):
         """Write one branch's gradient to ``out``; return that of its (N, C) gate."""
 
     def norm(self, x: Tensor, weight: Tensor, bias: Tensor, eps: float, out: Tensor) -> None:
-        """LayerNorm over each row."""
+        """LayerNorm over the last axis."""
 
     def norm_backward(self, grad: Tensor, x: Tensor, weight: Tensor, eps: float, out: Tensor) -> Tensor:
         """Write the input's gradient to ``out``; return those of weight and bias as (2, C)."""

@@ -24,7 +24,8 @@ QUICK = ("retinanet", "cyclemlp")
 )
 def test_the_file_agrees_with_predict_at_a_new_size(family, trained):
     ours = trained(family)
-    assert main(["export", str(ours.config), ours.checkpoint, "--out", "model.onnx"]) == 0
+    config = [str(ours.config)] if family == "retinanet" else []
+    assert main(["export", *config, "--out", "model.onnx", ours.checkpoint]) == 0
     onnx.checker.check_model("model.onnx")
     session = onnxruntime.InferenceSession("model.onnx")
     meta = {key: json.loads(value) for key, value in session.get_modelmeta().custom_metadata_map.items()}

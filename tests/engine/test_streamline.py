@@ -43,6 +43,12 @@ def test_losses_and_gradients_equal_the_stock_models(family, monkeypatch):
     assert_close(*(torch.cat([p.grad.flatten() for p in model.parameters()]) for model in (ours, stock)), 1e-3)
 
 
+def test_a_convolution_that_is_edited_afterwards():
+    conv, x = streamline(torch.nn.Conv2d(4, 4, 3, padding=1), lean_outputs=False), torch.randn(1, 4, 9, 9)
+    conv.dilation = conv.padding = (2, 2)
+    assert torch.equal(conv(x), F.conv2d(x, conv.weight, conv.bias, padding=2, dilation=2))
+
+
 def test_run_lengths_of_a_patch():
     draw = np.random.default_rng(0)
     for _ in range(200):

@@ -134,6 +134,16 @@ def test_a_new_run_does_not_overwrite_another(train):
     assert not list(Path("run").glob("*.pth")) and latest_checkpoint("run") is None
 
 
+def test_a_replaced_run_survives_as_a_start_and_is_not_resumed_over_the_new_one(train):
+    train("fpn")
+    before = Path("run/iter_6.pth").read_bytes()
+    train("fpn", overwrite=True, pretrained="run/iter_6.pth")
+    (old,) = Path("run").glob("replaced_*/iter_6.pth")
+    assert old.read_bytes() == before != Path("run/iter_6.pth").read_bytes()
+    with pytest.raises(InputError, match="another run's checkpoints"):
+        train("fpn", resume=old)
+
+
 def test_resuming_does_not_overwrite_checkpoints_that_it_does_not_continue(train, trained):
     Path("run").mkdir()
     shutil.copy(trained("fpn").checkpoint, "run")

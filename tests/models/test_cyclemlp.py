@@ -12,7 +12,7 @@ from torch.nn.utils import prune
 from mmcyclemlp import InputError, ops
 from mmcyclemlp.analysis.baselines import SlicedCycleFC, released
 from mmcyclemlp.checkpoints import load_backbone
-from mmcyclemlp.models import CycleMLP
+from mmcyclemlp.models import CycleFC, CycleMLP
 from mmcyclemlp.models.layers.cycle_fc import with_cycle_fc_as
 
 from ..helpers import NARROW, assert_close, golden, golden_input, randomised, released_state, save_released
@@ -93,13 +93,13 @@ def test_parameter_counts_with_the_imagenet_head(arch, count):
 
 
 @pytest.mark.parametrize("mixer", MIXERS)
-def test_the_fast_path_matches_float64(mixer):
+def test_the_fast_path_matches_float64(mixer, threads):
     # At this size the first two stages fold, and the last two do not.
     assert_matches_reference(narrow(**MIXERS[mixer]), torch.randn(2, 3, 61, 75))
 
 
 @pytest.mark.parametrize("mixer", ["step7", "swin_style", "two_branches", "random_4x4"])
-def test_many_images_too_small_to_fold(mixer):
+def test_many_images_too_small_to_fold(mixer, threads):
     arch = {"depths": (1, 1), "channels": (44, 150), "swin_style": mixer == "swin_style"}
     model = narrow(**{**MIXERS[mixer], "arch": arch, "out_indices": (0, 1)})
     assert_matches_reference(model, torch.randn(19, 3, 19, 27))
@@ -113,6 +113,17 @@ def test_a_convolution_edited_in_place_is_respected():
     with torch.no_grad(), model.stages[2].downsample.proj.register_forward_hook(lambda *_: None):
         expected = model(x)[2]
     assert_close(model(x)[2], expected, 1e-5)
+
+
+def test_a_hooked_gate_of_a_frozen_model_passes_its_gradient_on():
+    model, extra = narrow().requires_grad_(False), torch.zeros(1, requires_grad=True)
+    model.stages[0].blocks[0].mixer.gate.register_forward_hook(lambda _, __, logits: logits * (1 + extra))
+    assert torch.autograd.grad(model(torch.randn(2, 3, 64, 64))[0][:, 0].sum(), extra)[0] != 0
+
+
+def test_batched_gradients():
+    layer, x = CycleFC(5, 4, (1, 3)), torch.randn(1, 5, 3, 4)
+    assert_close(*(torch.autograd.functional.jacobian(layer, x, vectorize=batched) for batched in (True, False)), 1e-6)
 
 
 def test_forward_mode_derivatives_are_not_dropped():

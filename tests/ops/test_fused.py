@@ -81,7 +81,7 @@ def test_values_and_gradients(name, backend, device, dtype):
 
 @pytest.mark.parametrize("name", ["per_image", "shared", "unshifted", "mlp", "mlp_alone"])
 @pytest.mark.parametrize("library", ["panels", "blas", "onednn"])
-def test_many_tiles_on_each_product_library(name, library, monkeypatch):
+def test_many_tiles_on_each_product_library(name, library, monkeypatch, threads):
     if library != "blas" and not panels.size():
         pytest.skip("this needs oneDNN on x86")
     monkeypatch.setattr(kernels("cpp"), "tile_rows", lambda width: 70)
@@ -94,7 +94,7 @@ def test_many_tiles_on_each_product_library(name, library, monkeypatch):
 @pytest.mark.skipif(not panels.size(), reason="this needs oneDNN on x86")
 @pytest.mark.parametrize(("window", "stride", "padding"), [(7, 4, 2), (3, 2, 1), (2, 2, 0)])
 @pytest.mark.parametrize("shape", [(1, 7, 7, 3), (3, 22, 37, 5), (2, 16, 19, 90)])
-def test_patch_conv_matches_convolution(shape, window, stride, padding, monkeypatch):
+def test_patch_conv_matches_convolution(shape, window, stride, padding, monkeypatch, threads):
     monkeypatch.setattr(kernels("cpp"), "tile_rows", lambda width: 70)
     leaves = [torch.randn(size, requires_grad=True) for size in (shape, (11, shape[3], window, window), (11,))]
     exact = [leaf.detach().double().requires_grad_() for leaf in leaves]
@@ -160,7 +160,7 @@ def test_opcheck():
 @pytest.mark.skipif(not panels.size(), reason="this needs oneDNN on x86")
 @pytest.mark.parametrize("outputs", [11, 64, 141])
 @pytest.mark.parametrize("shape", [(1, 1, 1, 3), (2, 7, 10, 19), (1, 61, 59, 64)])
-def test_winograd_matches_convolution(shape, outputs):
+def test_winograd_matches_convolution(shape, outputs, threads):
     kernels("cpp")
     leaves = [torch.randn(size, requires_grad=True) for size in (shape, (outputs, shape[3], 3, 3), (outputs,))]
     exact = [leaf.detach().double().requires_grad_() for leaf in leaves]
@@ -177,7 +177,7 @@ def test_winograd_matches_convolution(shape, outputs):
 
 
 @pytest.mark.parametrize("sampling_ratio", [0, 2])
-def test_roi_align_matches_torchvision(sampling_ratio):
+def test_roi_align_matches_torchvision(sampling_ratio, threads):
     kernels("cpp")
     x = torch.randn(2, 37, 13, 17, requires_grad=True)
     corners = torch.rand(60, 2) * 50 - 12

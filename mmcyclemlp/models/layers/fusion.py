@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from torch.nn.modules import module as all_modules
 
 from ...ops import functional
+from .mlp import MLP
 
 
 def is_stock(module: nn.Module, kind: type) -> bool:
@@ -38,6 +39,16 @@ def apply_linear(layer: Any, x: Tensor, residual: Tensor | None = None) -> Tenso
 def is_stock_norm(layer: nn.LayerNorm) -> bool:
     """``is_stock`` for a LayerNorm over one axis, with a weight and a bias."""
     return is_stock(layer, nn.LayerNorm) and layer.bias is not None and layer.bias.ndim == 1
+
+
+def is_stock_mlp(mlp: Any) -> bool:
+    """``is_stock`` for an ``MLP`` and its layers."""
+    return (
+        is_stock(mlp, MLP)
+        and is_stock(act := mlp.act, nn.GELU)
+        and act.approximate == "none"
+        and all(is_stock(layer, nn.Linear) and layer.bias is not None for layer in (mlp.fc1, mlp.fc2))
+    )
 
 
 def apply_norm(layer: Any, x: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from ...ops import backend_for, functional
 from ...ops.backends import REFERENCE
 from ...ops.cpp import panels
 from .cycle_fc import CycleFC
-from .fusion import apply_linear, is_stock
+from .fusion import apply_linear, is_stock, is_stock_mlp
 from .mlp import MLP
 
 # Folding costs about as much as a product over 2C pixels saves.
@@ -29,11 +29,12 @@ class CycleMixer(nn.Module):
 
     def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
         if backend_for(x) != REFERENCE and self._is_linear():
-            on_panels = functional.runs_on_panels(x, residual, *(self.parameters() if torch.is_grad_enabled() else ()))
+            if x.is_cpu and (self.gate is None or is_stock_mlp(self.gate)):
+                offsets, layers = self._kernel_inputs()
+                if functional.runs_on_panels(x, residual, *layers):
+                    return panels.mixer(x, offsets, layers, self._should_fold(x), residual)
             if self._should_fold(x):
-                return self._folded(x, residual, on_panels)
-            if on_panels:
-                return self._on_panels(x, residual)
+                return self._folded(x, residual)
         outputs = [self._run_branch(i, x) for i in range(len(self.branches))]
         if self.gate is None:
             return apply_linear(self.proj, sum(outputs[1:], outputs[0]), residual)
@@ -62,38 +63,28 @@ class CycleMixer(nn.Module):
         pixels_per_matrix = height * width * (batch if self.gate is None else min(batch, 1))
         return pixels_per_matrix >= _FOLD_PIXELS_PER_CHANNEL * channels
 
-    def _branch_tensors(self) -> tuple[Tensor, list[Tensor], Tensor]:
-        """The (B, C, 2) offsets, the B weights and the (B, C) biases."""
+    def _kernel_inputs(self) -> tuple[list[Tensor | None], list[Tensor | None]]:
+        """Each branch's offsets, and the weight and the bias of every layer."""
         branches: list[Any] = list(self.branches)
-        weights = [branch.weight for branch in branches]
-        no_bias = weights[0].new_zeros(weights[0].shape[0])
-        no_offsets = no_bias.new_zeros(no_bias.shape[0], 2, dtype=torch.int64)
-        offsets = torch.stack([branch.offsets if type(branch) is CycleFC else no_offsets for branch in branches])
-        return offsets, weights, torch.stack([no_bias if branch.bias is None else branch.bias for branch in branches])
+        gate = self.gate
+        layers = [*branches, self.proj, *(() if gate is None else (gate.fc1, gate.fc2))]
+        offsets = [branch.offsets if type(branch) is CycleFC else None for branch in branches]
+        return offsets, [tensor for layer in layers for tensor in (layer.weight, layer.bias)]
 
-    def _gates_from_input(self, x: Tensor, offsets: Tensor, weights: Sequence[Tensor], biases: Tensor) -> Tensor:
-        """The mean of a branch's output is the branch applied to the mean of its shifted input."""
-        pooled = biases.sum(0)
-        for mean, weight in zip(functional.shifted_means(x, offsets).unbind(1), weights, strict=True):
-            pooled = torch.addmm(pooled, mean, weight.T)
-        return self._gates(pooled)
-
-    def _on_panels(self, x: Tensor, residual: Tensor | None) -> Tensor:
-        tensors = self._branch_tensors()
-        gates = x.new_ones(len(x), *tensors[2].shape) if self.gate is None else self._gates_from_input(x, *tensors)
-        return panels.mixer(x, *tensors, gates, self.proj.weight, self.proj.bias, residual)
-
-    def _folded(self, x: Tensor, residual: Tensor | None, on_panels: bool) -> Tensor:
+    def _folded(self, x: Tensor, residual: Tensor | None) -> Tensor:
         """The same result from one product: once the gates are known, everything else is linear."""
-        offsets, weights, biases = self._branch_tensors()
-        weight, bias = torch.stack(weights, 1)[None], biases[None]  # (1, out, B, in) and (1, B, out)
+        branches: list[Any] = list(self.branches)
+        channels = x.shape[-1]
+        no_offsets, no_bias = x.new_zeros(channels, 2, dtype=torch.int64), self.proj.weight.new_zeros(channels)
+        offsets = torch.stack([getattr(branch, "offsets", no_offsets) for branch in branches])
+        weight = torch.stack([branch.weight for branch in branches], 1)[None]  # (1, out, B, in)
+        bias = torch.stack([no_bias if branch.bias is None else branch.bias for branch in branches])[None]
         if self.gate is not None:
-            gates = self._gates_from_input(x, offsets, weights, biases)
+            # The mean of a branch's output is the branch applied to the mean of its shifted input.
+            means = functional.shifted_means(x, offsets).flatten(1)
+            gates = self._gates(nn.functional.linear(means, weight[0].flatten(1), bias.sum((0, 1))))
             weight, bias = weight * gates.mT[..., None], bias * gates
-        weight, bias = weight.flatten(2), self.proj(bias.sum(1))
-        if on_panels:
-            return panels.folded(x, offsets, weight, self.proj.weight, bias, residual)
         # proj.weight @ weight, as our op so that it gets the fastest product library.
         rows = self.proj.weight.expand(len(weight), 1, -1, -1)
-        weight = functional.shift_linear(rows, None, weight.mT, None).squeeze(1)
-        return functional.shift_linear(x, offsets, weight, bias, residual)
+        weight = functional.shift_linear(rows, None, weight.flatten(2).mT, None).squeeze(1)
+        return functional.shift_linear(x, offsets, weight, self.proj(bias.sum(1)), residual)

@@ -5,8 +5,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from ...ops import functional
-from .fusion import apply_norm, is_stock, is_stock_norm
-from .mlp import MLP
+from .fusion import apply_norm, is_stock, is_stock_mlp, is_stock_norm
 
 
 class DropPath(nn.Module):
@@ -43,13 +42,7 @@ def add_branch(x: Tensor, norm: nn.LayerNorm, branch: nn.Module, kind: type, dro
 
 def add_mlp(x: Tensor, norm: nn.LayerNorm, mlp: Any, drop: nn.Module) -> Tensor:
     """``x + drop(mlp(norm(x)))``."""
-    if not (
-        is_stock_norm(norm)
-        and is_stock(mlp, MLP)
-        and is_stock(mlp.act, nn.GELU)
-        and mlp.act.approximate == "none"
-        and all(is_stock(layer, nn.Linear) and layer.bias is not None for layer in (mlp.fc1, mlp.fc2))
-    ):
+    if not (is_stock_norm(norm) and is_stock_mlp(mlp)):
         return x + drop(mlp(apply_norm(norm, x)))
     idle = _is_idle(drop)
     first, second = (mlp.fc1.weight, mlp.fc1.bias), (mlp.fc2.weight, mlp.fc2.bias)

@@ -66,30 +66,13 @@ def linear(
     return out
 
 
-def folded(
-    x: Tensor, offsets: Tensor, weight: Tensor, proj_weight: Tensor, bias: Tensor, residual: Tensor | None
-) -> Tensor:
-    """``reference.shift_linear`` with ``proj_weight @ weight``, whose columns are merged before that product."""
-    columns = taps.columns(offsets)
-    merged = columns.merge(weight)
-    matrices = linear(proj_weight.expand(len(merged), -1, -1), None, merged.mT, None, None, torch.empty_like(merged))
-    return linear(x, columns.taps, matrices, bias, residual, x.new_empty(x.shape))
-
-
 def mixer(
-    x: Tensor,
-    offsets: Tensor,
-    weights: Sequence[Tensor],
-    biases: Tensor,
-    gates: Tensor,
-    proj_weight: Tensor,
-    proj_bias: Tensor | None,
-    residual: Tensor | None,
+    x: Tensor, offsets: Sequence[Tensor | None], layers: Sequence[Tensor | None], fold: bool, residual: Tensor | None
 ) -> Tensor:
-    """A mixer's branches, their gated sum and its projection, none of which leaves the cache."""
-    out, tables = x.new_empty(x.shape), taps.columns(offsets).branch_taps
-    rest = _dense(biases, gates, proj_weight, proj_bias, residual)
-    _library.panel_mixer.default(x.contiguous(), tables, _dense(*weights), *rest, out)
+    """A whole mixer, from each branch's offsets and the ``layers`` that ``csrc/panel_mixer.h`` lists."""
+    columns, out = taps.branch_columns(offsets, x.shape[3]), x.new_empty(x.shape)
+    tables = [columns.taps, columns.merges] if fold else columns.branch_taps
+    _library.panel_mixer.default(x.contiguous(), columns.offsets, _dense(*layers), fold, tables, *_dense(residual), out)
     return out
 
 
@@ -99,8 +82,8 @@ def saved_shape(pixels: int, channels: int, width: int) -> tuple[int, int, int]:
 
 
 def mlp(x: Tensor, layers: Sequence[Tensor], eps: float, add_input: bool, saved: Tensor, out: Tensor) -> None:
-    """``reference.norm_mlp`` of the rows of ``x``. It fills ``saved``, unless that is empty."""
-    _library.panel_mlp.default(x, _dense(*layers), eps, add_input, saved if len(saved) else None, out)
+    """``reference.norm_mlp`` into ``out``. It fills ``saved``, unless that is empty."""
+    _library.panel_mlp.default(x.contiguous(), _dense(*layers), eps, add_input, saved if saved.numel() else None, out)
 
 
 def mlp_backward_layers(gain: Tensor, shift: Tensor, weight1: Tensor, bias1: Tensor, weight2: Tensor) -> list:

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor
@@ -27,6 +27,7 @@ class MergedColumns:
     def __init__(self, offsets: list[int], channels: int) -> None:
         reads = [(i % channels, dy, dx) for i, (dy, dx) in enumerate(zip(offsets[::2], offsets[1::2], strict=True))]
         column = {read: k for k, read in enumerate(dict.fromkeys(reads))}
+        self.offsets = torch.tensor(offsets, dtype=torch.int64, device="cpu").view(-1, channels, 2)
         self.count = len(column)
         self._unmerged_count = len(reads)
         self.taps = _tap_table((k, c, dy, dx) for (c, dy, dx), k in column.items())
@@ -35,7 +36,7 @@ class MergedColumns:
             for branch in (reads[start : start + channels] for start in range(0, len(reads), max(channels, 1)))
         ]
         self._collect = _tap_table((c, k, -dy, -dx) for (c, dy, dx), k in column.items())
-        self._merge = _tap_table((column[read], i, 0, 0) for i, read in enumerate(reads))
+        self.merges = _tap_table((column[read], i, 0, 0) for i, read in enumerate(reads))
         self._unmerge = _tap_table((i, column[read], 0, 0) for i, read in enumerate(reads))
 
     def spread(self, x: Tensor, start: int, out: Tensor) -> None:
@@ -45,7 +46,7 @@ class MergedColumns:
         _gather(columns, self._collect, 0, out.flatten(0, 2))
 
     def merge(self, weight: Tensor) -> Tensor:
-        return self._regroup(weight, self._merge, self.count)
+        return self._regroup(weight, self.merges, self.count)
 
     def unmerge(self, grad: Tensor) -> Tensor:
         return self._regroup(grad, self._unmerge, self._unmerged_count)
@@ -67,6 +68,12 @@ def columns(offsets: Tensor) -> MergedColumns:
     """The columns for (B, C, 2) ``offsets``."""
     # Keyed on the values, so offsets that change in place take effect at once.
     return _columns(offsets.numpy().tobytes(), offsets.shape[1])
+
+
+def branch_columns(offsets: Sequence[Tensor | None], channels: int) -> MergedColumns:
+    """``columns``, from the (C, 2) offsets of each branch that has any."""
+    tables = (bytes(16 * channels) if table is None else table.long().numpy().tobytes() for table in offsets)
+    return _columns(b"".join(tables), channels)
 
 
 @functools.cache

@@ -4,6 +4,7 @@
 #include "gelu.h"
 #include "norm.h"
 #include "panel_linear.h"
+#include "panel_mixer.h"
 #include "panel_mlp.h"
 #include "roi_align.h"
 #include "shift.h"
@@ -21,8 +22,8 @@ TORCH_LIBRARY(mmcyclemlp_cpp, m) {
   define("transposed_copy(Tensor matrices, Tensor(a!) out) -> ()", transposed_copy);
   define("panel_linear(Tensor x, Tensor? taps, int stride, Tensor weight, Tensor? bias, Tensor? residual, Tensor(a!) out) -> ()",
          panel_linear);
-  define("panel_mixer(Tensor x, Tensor?[] taps, Tensor[] weights, Tensor biases, Tensor gates, Tensor proj_weight, "
-         "Tensor? proj_bias, Tensor? residual, Tensor(a!) out) -> ()", panel_mixer);
+  define("panel_mixer(Tensor x, Tensor offsets, Tensor?[] layers, bool fold, Tensor?[] taps, Tensor? residual, Tensor(a!) out) -> ()",
+         panel_mixer);
   define("panel_mlp(Tensor x, Tensor[] layers, float eps, bool add_input, Tensor(a!)? hidden, Tensor(b!) out) -> ()", panel_mlp);
   define("panel_mlp_backward(Tensor grad, Tensor x, Tensor[] layers, float eps, bool add_input, Tensor? hidden, "
          "Tensor(a!)[] outputs) -> ()", panel_mlp_backward);

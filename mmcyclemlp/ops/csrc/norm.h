@@ -26,7 +26,7 @@ INLINE inline void norm_row(const T* x, const Wide<T>* gain, const Wide<T>* shif
 }
 
 inline void norm(const Tensor& x, const Tensor& weight, const Tensor& bias, double eps, const Tensor& out) {
-  const int64_t rows = x.size(0), C = x.size(1);
+  const int64_t rows = row_count(x), C = x.size(-1);
   DISPATCH_FLOATS(x, "norm", [&] {
     const auto* input = dense<const scalar_t>(x, rows * C);
     const auto *gain = dense<const Wide<scalar_t>>(weight, C), *shift = dense<const Wide<scalar_t>>(bias, C);

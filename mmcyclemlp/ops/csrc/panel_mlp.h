@@ -10,7 +10,7 @@ namespace mmcyclemlp {
 // The layers before the GELU, from the weight and the bias of the norm and of the first Linear.
 struct FirstHalf {
   FirstHalf(const Tensor& x, at::TensorList layers, double eps)
-      : pixels(x.size(0)), C(x.size(1)), H(layers.at(2).size(0)), panels((pixels + PANEL - 1) / PANEL), eps(eps),
+      : pixels(row_count(x)), C(x.size(-1)), H(layers.at(2).size(0)), panels((pixels + PANEL - 1) / PANEL), eps(eps),
         input(dense<const float>(x, pixels * C)), gain(dense<const float>(layers.at(0), C)),
         shift(dense<const float>(layers.at(1), C)), weight(dense<const float>(layers.at(2), H * C)),
         bias(dense<const float>(layers.at(3), H)) {}

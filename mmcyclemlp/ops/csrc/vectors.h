@@ -68,6 +68,8 @@ inline void for_rows(int64_t rows, int64_t chunks, const Body& body) {
   });
 }
 
+inline int64_t row_count(const Tensor& x) { return x.numel() / std::max<int64_t>(1, x.size(-1)); }
+
 // Touching fresh memory a small page at a time costs a tenth of a pass. NumPy asks the same for its arrays.
 inline void prefer_huge_pages([[maybe_unused]] const Tensor& tensor) {
 #ifdef MADV_HUGEPAGE

@@ -41,13 +41,13 @@ def norm_mlp(
     backend: str,
 ) -> tuple[Tensor, Tensor]:
     """See ``reference.norm_mlp``. With ``keep``, the second output is the first product."""
-    impl, width = kernels(backend), len(weight1)
+    impl, width = kernels(backend), weight1.shape[0]
     layers = [norm_weight, norm_bias, weight1, bias1, weight2, bias2]
     out, hidden = _empty_outputs(x, *layers, eps, add_input, keep, backend)
-    flat, flat_out = as_rows(x), as_rows(out)
     if hidden.ndim == 3:
-        panels.mlp(flat, layers, eps, add_input, hidden, flat_out)
+        panels.mlp(x, layers, eps, add_input, hidden, out)
         return out, hidden
+    flat, flat_out = as_rows(x), as_rows(out)
     gain, shift, bias1 = widened(norm_weight, x), widened(norm_bias, x), bias1.contiguous()
     for rows in tiles(len(flat), impl.tile_rows(width)):
         source, target = flat[rows], flat_out[rows]

@@ -16,14 +16,14 @@ def as_rows(x: Tensor) -> Tensor:
 
 def widened(parameter: Tensor, x: Tensor) -> Tensor:
     """A norm's parameter as the kernels take it for the input ``x``."""
-    return parameter.to(wide_dtype(x)).contiguous()
+    return (parameter if parameter.dtype == wide_dtype(x) else parameter.to(wide_dtype(x))).contiguous()
 
 
 @torch.library.custom_op("mmcyclemlp::layer_norm", mutates_args=())
 def layer_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float, backend: str) -> Tensor:
     """See ``reference.layer_norm``."""
     out = x.new_empty(x.shape)
-    kernels(backend).norm(as_rows(x), widened(weight, x), widened(bias, x), eps, as_rows(out))
+    kernels(backend).norm(x.contiguous(), widened(weight, x), widened(bias, x), eps, out)
     return out
 
 

@@ -16,7 +16,10 @@ def is_unwatched(*values: object) -> bool:
     if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() or torch._C._is_any_autocast_enabled():
         return False
     records = torch.is_grad_enabled()
-    return all(type(v) in _PLAIN_TYPES and not (records and v.requires_grad) for v in values if isinstance(v, Tensor))
+    tensors = [value for value in values if isinstance(value, Tensor)]
+    watched = [type(t) not in _PLAIN_TYPES or (records and t.requires_grad) for t in tensors]
+    # Batched gradients come as plain tensors, and only the dispatcher can loop over them.
+    return not (any(watched) or torch._C._functorch.is_legacy_batchedtensor(tensors[0]))
 
 
 def call(op: CustomOpDef, *args: object) -> Any:

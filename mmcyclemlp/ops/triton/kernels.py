@@ -93,7 +93,8 @@ def gated_sum_backward(grad: Tensor, branch: Tensor, gate: Tensor, out: Tensor) 
 
 
 def norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float, out: Tensor) -> None:
-    _Tiling(x, whole_rows=True).launch(programs.norm, x, weight, bias, out, eps, len(x))
+    tiling = _Tiling(x, whole_rows=True)
+    tiling.launch(programs.norm, x, weight, bias, out, eps, tiling.pixels)
 
 
 def norm_backward(grad: Tensor, x: Tensor, weight: Tensor, eps: float, out: Tensor) -> Tensor:
