@@ -19,7 +19,7 @@ _TRAINING_IMAGES, _HELD_OUT_IMAGES, _PICTURES = 1600, 100, 8
 def demo(task: str, work_dir: str | Path, cfg_options: dict[str, Any] | None = None) -> dict[str, Any]:
     """Train and test on generated data under ``work_dir``. Returns the held-out metrics."""
     work_dir = Path(work_dir)
-    shapes, pictures = work_dir / f"shapes_{task}", shapes.with_name(f"pictures_{task}")
+    shapes, pictures = work_dir / f"shapes_{task}", work_dir / f"pictures_{task}"
     if any(work_dir.glob("*.pth")) and not shapes.is_dir():
         raise InputError(f"{work_dir} holds checkpoints that are not this demo's. Choose another --work-dir.")
     generate(shapes, task, _TRAINING_IMAGES, _HELD_OUT_IMAGES, size=64 if task == "cls" else 128)
