@@ -107,6 +107,11 @@ def test_patch_conv_matches_convolution(shape, window, stride, padding, monkeypa
         assert_close(a, b, 1e-5)
 
 
+@pytest.mark.skipif(not panels.size(), reason="this needs oneDNN on x86")
+def test_an_mlp_of_more_pixels_than_one_product_takes(threads):
+    compare("mlp", (2, 29, 31, 70, 3), "cpp", "cpu", torch.float32)
+
+
 def test_gelu_over_its_whole_range():
     z = torch.cat([torch.linspace(-15, 15, 30001), torch.tensor([-1e30, 1e30])])[None]
     exact = z.double().requires_grad_()

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from ..fused.products import tiles
+from ..fused.scratch import CACHE_LINE, scratch
 from . import taps
 
 _MAX_REPEATED_CHANNELS = 128
@@ -86,19 +88,40 @@ def mlp(x: Tensor, layers: Sequence[Tensor], eps: float, add_input: bool, saved:
     _library.panel_mlp.default(x.contiguous(), _dense(*layers), eps, add_input, saved if saved.numel() else None, out)
 
 
-def mlp_backward_layers(gain: Tensor, shift: Tensor, weight1: Tensor, bias1: Tensor, weight2: Tensor) -> list:
-    """An MLP's layers as ``mlp_backward`` takes them."""
-    return [*_dense(gain, shift, weight1, bias1), dense_matrices(weight1.T), dense_matrices(weight2.T)]
-
-
 def mlp_backward(
-    grad: Tensor, x: Tensor, layers: list, eps: float, add_input: bool, saved: Tensor, outputs: Sequence[Tensor]
-) -> tuple[Tensor, Tensor]:
-    """Fill the ``outputs`` that ``csrc/panel_mlp.h`` lists. Returns the gradients of the norm and the first bias."""
-    channels = x.shape[1]
-    sums = x.new_empty(-(-len(x) // size()), 2 * channels + saved.shape[1])
-    _library.panel_mlp_backward.default(
-        grad, x, layers, eps, add_input, saved if len(saved) else None, [*outputs, sums]
-    )
+    grad: Tensor,
+    x: Tensor,
+    layers: Sequence[Tensor],
+    eps: float,
+    add_input: bool,
+    saved: Tensor,
+    train_weights: bool,
+    tile: int,
+    grads: Sequence[Tensor],
+) -> None:
+    """Fill the gradients of the rows ``x``, the norm, weight1, bias1 and weight2, about ``tile`` rows at a time."""
+    gain, shift, weight1, bias1, weight2 = layers
+    operands = [*_dense(gain, shift, weight1, bias1), dense_matrices(weight1.T), dense_matrices(weight2.T)]
+    (width, channels), count = weight1.shape, -(-len(x) // size())
+    input_grad, norm_grads, weight1_grad, bias1_grad, weight2_grad = grads
+    sums, transposed_grad = x.new_empty(count, 2 * channels + width), scratch(3, x, 1, *weight2.T.shape)
+    for run in tiles(count, max(1, tile // size())):
+        rows = slice(run.start * size(), run.stop * size())
+        source, upstream = x[rows], grad[rows]
+        normed = scratch(0, x, *source.shape)
+        # The gap keeps the rows from falling into the same cache sets.
+        active, delta = (scratch(slot, x, width, rows.stop - rows.start + CACHE_LINE) for slot in (1, 2))
+        outputs = [input_grad.view(x.shape)[rows], normed, active, delta, sums[run]]
+        kept = saved[run] if len(saved) else None
+        _library.panel_mlp_backward.default(upstream, source, operands, eps, add_input, kept, outputs)
+        if train_weights:
+            _library.panel_product.default(delta[:, : len(source)], normed, run.start > 0, weight1_grad)
+            _library.panel_product.default(active[:, : len(source)], upstream, run.start > 0, transposed_grad)
+    if train_weights:
+        _library.transposed_copy.default(transposed_grad, weight2_grad)
+    else:
+        weight1_grad.zero_()
+        weight2_grad.zero_()
     total = sums.sum(0)
-    return total[: 2 * channels].view(2, channels), total[2 * channels :]
+    norm_grads.copy_(total[: 2 * channels].view(2, channels))
+    bias1_grad.copy_(total[2 * channels :])

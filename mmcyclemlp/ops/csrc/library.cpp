@@ -20,6 +20,7 @@ TORCH_LIBRARY(mmcyclemlp_cpp, m) {
   define("gelu(Tensor hidden, Tensor bias, Tensor(a!) out) -> ()", gelu);
   define("gelu_backward(Tensor(a!) grad, Tensor hidden, Tensor bias, Tensor(b!) out, Tensor(c!) sums) -> ()", gelu_backward);
   define("transposed_copy(Tensor matrices, Tensor(a!) out) -> ()", transposed_copy);
+  define("panel_product(Tensor left, Tensor right, bool add, Tensor(a!) out) -> ()", panel_product);
   define("panel_linear(Tensor x, Tensor? taps, int stride, Tensor weight, Tensor? bias, Tensor? residual, Tensor(a!) out) -> ()",
          panel_linear);
   define("panel_mixer(Tensor x, Tensor offsets, Tensor?[] layers, bool fold, Tensor?[] taps, Tensor? residual, Tensor(a!) out) -> ()",

@@ -41,17 +41,18 @@ inline void panel_mlp(const Tensor& x, at::TensorList layers, double eps, bool a
     first.normalise(panel, panel.spare);
     first.expand(panel, panel.spare);
     if (saved) std::fill(std::copy_n(panel.values, H * panel.width, saved + panel.first * H), saved + (panel.first + PANEL) * H, 0.f);
-    panel.for_each(H, [z = panel.values, bias = first.bias](int64_t h, int64_t at) INLINE {
-      store(z + at, activation(load(z + at, LANES) + Vec<float>(bias[h])), LANES);
-    });
+    for (int64_t h = 0; h < H; ++h) {
+      const Vec<float> bias(first.bias[h]);
+      for (float *z = panel.values + h * panel.width, *end = z + panel.width; z < end; z += LANES) store(z, activation(load(z, LANES) + bias), LANES);
+    }
     panel.multiply(weight2, O, H);
     panel.drain(bias2, skip, output, O);
   });
 }
 
 // `layers` ends with the transposed weights of the two Linears. Without `hidden`, the first product is repeated.
-// `outputs` are the input's gradient; the rows that the weights' gradients are products of (the norm's output, the
-// GELU's output, and the gradient before it); and each panel's share of the gradients of gain, shift and first bias.
+// `outputs` are the input's gradient; the factors of the weights' gradients (the norm's output and, with a row for each
+// hidden unit, the GELU's output and the gradient before it); and each panel's share of those of gain, shift and first bias.
 inline void panel_mlp_backward(const Tensor& grad, const Tensor& x, at::TensorList layers, double eps, bool add_input,
                                const MaybeTensor& hidden, at::TensorList outputs) {
   const FirstHalf first(x, layers, eps);
@@ -59,11 +60,13 @@ inline void panel_mlp_backward(const Tensor& grad, const Tensor& x, at::TensorLi
   const float *back1 = dense<const float>(layers.at(4), C * H), *back2 = dense<const float>(layers.at(5), H * O);
   const float *upstream = dense<const float>(grad, pixels * O), *saved = dense_or_null(hidden, first.panels * H * PANEL);
   float *input_grad = dense<float>(outputs.at(0), pixels * C), *normed = dense<float>(outputs.at(1), pixels * C);
-  float *active = dense<float>(outputs.at(2), pixels * H), *delta = dense<float>(outputs.at(3), pixels * H);
+  const int64_t stride = outputs.at(2).size(1);
+  TORCH_CHECK(stride >= first.panels * PANEL);
+  float *active = dense<float>(outputs.at(2), H * stride), *delta = dense<float>(outputs.at(3), H * stride);
   float* all_sums = dense<float>(outputs.at(4), first.panels * (2 * C + H));
   for_panels(1, pixels, std::max({C, H, O}), [&](Panel panel) {
     float* sums = all_sums + panel.first / PANEL * (2 * C + H);
-    std::fill_n(sums, 2 * C + H, 0.f);
+    std::fill_n(sums, 2 * C, 0.f);
     first.normalise(panel, normed + panel.first * C);
     if (!saved) {
       first.expand(panel, normed + panel.first * C);
@@ -72,17 +75,17 @@ inline void panel_mlp_backward(const Tensor& grad, const Tensor& x, at::TensorLi
     const float* product = saved ? saved + panel.first * H : panel.kept;
     panel.fill(upstream + panel.first * O, O);
     panel.multiply(back2, H, O);
-    panel.for_each(H, [=, g = panel.values, out = panel.kept, bias = first.bias](int64_t h, int64_t at) INLINE {
-      const auto [value, slope] = activation_and_slope(load(product + at, LANES) + Vec<float>(bias[h]));
-      store(out + at, value, LANES);
-      store(g + at, load(g + at, LANES) * slope, LANES);
-    });
-    panel.to_rows(panel.kept, active + panel.first * H, H);
-    panel.to_rows(panel.values, delta + panel.first * H, H);
-    for (int64_t r = panel.first; r < panel.first + panel.count; ++r)
-      for_vectors<float>(H, [=](int64_t i, int64_t n) INLINE { accumulate(sums + 2 * C + i, load(delta + r * H + i, n), n); });
+    for (int64_t h = 0, width = panel.width; h < H; ++h) {
+      float *g = panel.values + h * width, *to_active = active + h * stride + panel.first, *to_delta = delta + h * stride + panel.first;
+      sums[2 * C + h] = row_sum<float>(width, [=, bias = Vec<float>(first.bias[h])](int64_t i, int64_t) INLINE {
+        const auto [value, slope] = activation_and_slope(load(product + h * width + i, LANES) + bias);
+        const auto result = load(g + i, LANES) * slope;
+        store(to_active + i, value, LANES), store(to_delta + i, result, LANES), store(g + i, result, LANES);
+        return result;
+      });
+    }
     panel.multiply(back1, C, H);
-    panel.to_rows(panel.values, panel.spare, C);
+    panel.to_rows(panel.spare, C);
     for (int64_t r = 0, at = panel.first * C; r < panel.count; ++r, at += C) {
       norm_backward_row(panel.spare + r * C, first.input + at, first.gain, first.eps, input_grad + at, sums, C);
       if (add_input) for_vectors<float>(C, [=](int64_t i, int64_t n) INLINE { accumulate(input_grad + at + i, load(upstream + at + i, n), n); });

@@ -22,13 +22,15 @@ inline const float* dense_or_null(const MaybeTensor& tensor, int64_t size) {
 
 __attribute__((noinline, flatten)) inline void transpose(const float* from, int64_t from_stride, float* to, int64_t to_stride,
                                                          int64_t rows, int64_t columns) {
-  for (int64_t r = 0; r < rows; r += LANES)
-    for (int64_t c = 0; c < columns; c += LANES) {
-      const float* source = from + r * from_stride + c;
-      float* target = to + c * to_stride + r;
-      if (r + LANES <= rows && c + LANES <= columns) at::vec::transpose_mxn<float, LANES, LANES>(source, from_stride, target, to_stride);
-      else at::vec::transpose_mxn<float>(source, from_stride, target, to_stride, std::min(LANES, rows - r), std::min(LANES, columns - c));
-    }
+  constexpr int64_t LINE = std::max<int64_t>(16, LANES);  // Finish each cache line: long strides soon evict it.
+  for (int64_t top = 0; top < rows; top += LINE)
+    for (int64_t c = 0; c < columns; c += LANES)
+      for (int64_t r = top; r < std::min(rows, top + LINE); r += LANES) {
+        const float* source = from + r * from_stride + c;
+        float* target = to + c * to_stride + r;
+        if (r + LANES <= rows && c + LANES <= columns) at::vec::transpose_mxn<float, LANES, LANES>(source, from_stride, target, to_stride);
+        else at::vec::transpose_mxn<float>(source, from_stride, target, to_stride, std::min(LANES, rows - r), std::min(LANES, columns - c));
+      }
 }
 
 // ATen's own transposing copy is several times slower.
@@ -62,18 +64,11 @@ struct Panel {
     std::swap(values, spare);
   }
 
-  // Calls body(channel, position) for each vector of a panel.
-  template <typename Body>
-  INLINE void for_each(int64_t channels, const Body& body) const {
-    for (int64_t c = 0, at = 0, columns = width; c < channels; ++c)
-      for (; at < (c + 1) * columns; at += LANES) body(c, at);
-  }
-
-  void to_rows(const float* panel, float* rows, int64_t channels) const { transpose(panel, width, rows, channels, channels, count); }
+  void to_rows(float* rows, int64_t channels) const { transpose(values, width, rows, channels, channels, count); }
 
   // out = panel + bias + residual, where the last two may be null.
   void drain(const float* bias, const float* residual, float* out, int64_t channels) {
-    to_rows(values, spare, channels);
+    to_rows(spare, channels);
     const float* row = spare;
     for (int64_t at = first * channels, end = at + count * channels; at < end; at += channels, row += channels)
       for_vectors<float>(channels, [&](int64_t i, int64_t n) INLINE {
@@ -100,6 +95,25 @@ inline void for_panels(int64_t groups, int64_t pixels, int64_t channels, const B
     for (int64_t index; (index = next++) < groups * per_group;) {
       const int64_t group = index / per_group, start = index % per_group * PANEL, count = std::min(PANEL, pixels - start);
       body(Panel{group, group * pixels + start, count, (count + LANES - 1) / LANES * LANES, memory, memory + size, memory + 2 * size});
+    }
+  });
+}
+
+// Writes or adds left @ right to `out`. Runs of `right`'s columns are panels already, so nothing is transposed.
+inline void panel_product(const Tensor& left, const Tensor& right, bool add, const Tensor& out) {
+  const int64_t M = left.size(0), K = left.size(1), N = right.size(1), stride = left.stride(0);
+  TORCH_CHECK(K > 0 && (K == 1 || left.stride(1) == 1));
+  const float *a = left.const_data_ptr<float>(), *b = dense<const float>(right, K * N);
+  float* c = dense<float>(out, M * N);
+  const int64_t share = std::max<int64_t>(48, M * N / (PANEL * 8 * at::get_num_threads()) / 12 * 12);
+  for_panels((M + share - 1) / share, N, DEPTH, [=](Panel panel) {
+    const int64_t top = panel.group * share, first = panel.first - panel.group * N;
+    for (int64_t k = 0; k < K; k += DEPTH) {
+      const int64_t depth = std::min(DEPTH, K - k);
+      for (int64_t r = 0; r < depth; ++r)
+        for_vectors<float>(panel.count, [&](int64_t i, int64_t n) INLINE { store(panel.values + r * PANEL + i, load(b + (k + r) * N + first + i, n), n); });
+      at::native::cpublas::brgemm(std::min(share, M - top), panel.count, depth, stride, PANEL, N, add || k > 0, a + top * stride + k,
+                                  panel.values, c + top * N + first, false);
     }
   });
 }

@@ -53,7 +53,8 @@ template <typename T, typename Term>
 INLINE inline Wide<T> row_sum(int64_t size, const Term& term) {
   Vec<T> sum(0);
   for_vectors<T>(size, [&](int64_t i, int64_t n) INLINE {
-    sum = n == Vec<T>::size() ? sum + term(i, n) : Vec<T>::set(sum, sum + term(i, n), n);
+    const Vec<T> next = sum + term(i, n);
+    sum = n == Vec<T>::size() ? next : Vec<T>::set(sum, next, n);
   });
   return at::vec::vec_reduce_all<Wide<T>>([](auto a, auto b) { return a + b; }, sum);
 }

@@ -12,10 +12,9 @@ from torch import Tensor
 from ..cpp import panels
 from .products import multiply, tiles
 from .rules import register_gradient
-from .scratch import scratch
+from .scratch import CACHE_LINE, scratch
 
 _TILES_AT_ONCE = 192
-_CACHE_LINE = 16
 _library = torch.ops.mmcyclemlp_cpp
 
 
@@ -27,7 +26,7 @@ def pays(x: Tensor, weight: Tensor) -> bool:
 
 def _planes(slot: int, like: Tensor, count: int, channels: int) -> Tensor:
     # The gap keeps the 36 planes from falling into the same cache sets.
-    return scratch(slot, like, 36, count * channels + _CACHE_LINE)[:, :-_CACHE_LINE].unflatten(1, (count, channels))
+    return scratch(slot, like, 36, count * channels + CACHE_LINE)[:, :-CACHE_LINE].unflatten(1, (count, channels))
 
 
 def _input_planes(x: Tensor) -> Iterator[tuple[int, Tensor]]:

@@ -88,33 +88,24 @@ def _backward(
     impl, width = kernels(backend), len(weight1)
     grads = _empty_grads(grad, hidden, x)
     flat, flat_grad, input_grad = as_rows(x), as_rows(grad), as_rows(grads[0])
-    norm_grads, weight1_grad, bias1_grad, weight2_grad = grads[1:]
-    for total in (norm_grads, bias1_grad) if train_weights and len(flat) else grads[1:]:
-        total.zero_()
     gain, shift, bias1 = widened(norm_weight, x), widened(norm_bias, x), bias1.contiguous()
-    on_panels = hidden.ndim == 3
-    layers = panels.mlp_backward_layers(gain, shift, weight1, bias1, weight2) if on_panels else []
-    unit = hidden.shape[2] if on_panels else 1
-    for units in tiles(-(-len(flat) // unit), max(1, impl.tile_rows(2 * width) // unit)):
-        rows = slice(units.start * unit, units.stop * unit)
-        source, upstream, target = flat[rows], flat_grad[rows].to(hidden.dtype), input_grad[rows]
-        normed = scratch(0, x, *source.shape)
-        active, delta = (scratch(slot, hidden, len(source), width) for slot in (1, 2))
-        if on_panels:
-            outputs = [target, normed, active, delta]
-            norm_part, bias_part = panels.mlp_backward(upstream, source, layers, eps, add_input, hidden[units], outputs)
-        else:
-            bias_part = impl.gelu_backward(multiply(upstream, weight2, delta), hidden[rows], bias1, active)
-            norm_part = impl.norm_backward(multiply(delta, weight1, normed), source, gain, eps, target)
-            if add_input:
-                target.add_(flat_grad[rows])
-            if train_weights:
-                impl.norm(source, gain, shift, eps, normed)
-        norm_grads += norm_part
-        bias1_grad += bias_part
+    if hidden.ndim == 3:
+        layers, tile = (gain, shift, weight1, bias1, weight2), impl.tile_rows(2 * width)
+        panels.mlp_backward(flat_grad, flat, layers, eps, add_input, hidden, train_weights, tile, grads)
+        return grads
+    norm_grads, weight1_grad, bias1_grad, weight2_grad = (total.zero_() for total in grads[1:])
+    for rows in tiles(len(flat), impl.tile_rows(2 * width)):
+        source, upstream = flat[rows], flat_grad[rows].to(hidden.dtype)
+        normed, active = scratch(0, x, *source.shape), scratch(1, hidden, len(source), width)
+        delta = multiply(upstream, weight2, scratch(2, hidden, len(source), width))
+        bias1_grad += impl.gelu_backward(delta, hidden[rows], bias1, active)
         if train_weights:
-            multiply(upstream.T, active, weight2_grad, add=rows.start > 0)
-            multiply(delta.T, normed.to(delta.dtype), weight1_grad, add=rows.start > 0)
+            impl.norm(source, gain, shift, eps, normed)
+            multiply(upstream.T, active, weight2_grad, add=True)
+            multiply(delta.T, normed.to(delta.dtype), weight1_grad, add=True)
+        norm_grads += impl.norm_backward(multiply(delta, weight1, normed), source, gain, eps, input_grad[rows])
+        if add_input:
+            input_grad[rows].add_(flat_grad[rows])
     return grads
 
 

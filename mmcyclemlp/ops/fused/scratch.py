@@ -6,6 +6,7 @@ import threading
 import torch
 from torch import Tensor
 
+CACHE_LINE = 16  # In float32 values.
 _MAX_KEPT_BYTES = 32 << 20
 
 
