@@ -9,10 +9,8 @@ from . import arguments, reports
 class _AfterConfig(argparse.Action):
     """A second file makes the first one the config. With nargs="?", no flag could stand between the two."""
 
-    def __call__(
-        self, parser: argparse.ArgumentParser, args: argparse.Namespace, value: Any, *_: Any, **__: Any
-    ) -> None:
-        args.config, args.checkpoint = args.checkpoint, value
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: str | None = None) -> None:
+        namespace.config, namespace.checkpoint = namespace.checkpoint, values
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
