@@ -79,7 +79,7 @@ def mixer(
 
 
 def saved_shape(pixels: int, channels: int, width: int) -> tuple[int, int, int]:
-    """The shape in which ``mlp`` keeps its first product. A narrow MLP's is as quick to repeat as to store."""
+    """The shape in which ``mlp`` keeps its first product. A narrow MLP's is large but cheap, so it is repeated."""
     return -(-pixels // size()) if channels > _MAX_REPEATED_CHANNELS else 0, width, size()
 
 
