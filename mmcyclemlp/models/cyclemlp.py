@@ -14,9 +14,9 @@ from ..registry import register_model
 from .backbone import Backbone, choose_arch, choose_outputs, run_block
 from .layers.branches import PAPER_BRANCHES, PAPER_STEPSIZE, BranchSettings
 from .layers.downsample import PatchConv, PatchMerging
-from .layers.mixer import CycleMixer
+from .layers.mixer import CycleMixer, add_mixer
 from .layers.mlp import MLP
-from .layers.residual import DropPath, add_branch, add_mlp
+from .layers.residual import DropPath, add_mlp
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class CycleBlock(nn.Module):
         self.drop_path = DropPath(drop_path_rate)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = add_branch(x, self.norm1, self.mixer, CycleMixer, self.drop_path)
+        x = add_mixer(x, self.norm1, self.mixer, self.drop_path)
         return add_mlp(x, self.norm2, self.mlp, self.drop_path)
 
 

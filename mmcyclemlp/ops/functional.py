@@ -8,9 +8,8 @@ from torch import Tensor
 
 from . import reference
 from .backends import REFERENCE, backend_for
-from .cpp import panels
 from .fused import conv, gates, linear, means, mlp, norm, patches, shift
-from .fused.rules import call, is_unwatched
+from .fused.rules import call, is_recorded
 
 
 def _check(x: Tensor, offsets: Tensor) -> None:
@@ -66,11 +65,6 @@ def gated_sum(branches: Sequence[Tensor], weights: Tensor) -> Tensor:
     return call(gates.gated_sum, *branches, weights, name)
 
 
-def runs_on_panels(x: Tensor, *others: Tensor | None) -> bool:
-    """Whether ``cpp.panels`` can take a whole mixer with this input. It has no derivatives for one."""
-    return is_unwatched(x, *others) and panels.suit(backend_for(x), x.shape[:3].numel(), x, *others)
-
-
 def patch_conv(x: Tensor, weight: Tensor, bias: Tensor | None, stride: int, padding: int) -> Tensor:
     """See ``reference.patch_conv``."""
     inputs = (x, weight, bias, stride, padding)
@@ -111,5 +105,4 @@ def norm_mlp(
     name, tensors = backend_for(x), (x, *norm, *first, *second)
     if name == REFERENCE:
         return reference.norm_mlp(*tensors, eps, add_input)
-    keep = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
-    return call(mlp.norm_mlp, *tensors, eps, add_input, keep, name)[0]
+    return call(mlp.norm_mlp, *tensors, eps, add_input, is_recorded(*tensors), name)[0]

@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+Layer = tuple[Tensor, Tensor | None]  # A weight and a bias.
+
 
 def shift(x: Tensor, offsets: Tensor) -> Tensor:
     """``out[n, y, x, c] = in[n, y + dy, x + dx, c]`` with ``(dy, dx) = offsets[c]``; 0 outside the map."""
@@ -51,7 +53,7 @@ def patch_conv(x: Tensor, weight: Tensor, bias: Tensor | None, stride: int, padd
     return F.conv2d(x.contiguous().permute(0, 3, 1, 2), weight, bias, stride, padding).permute(0, 2, 3, 1).contiguous()
 
 
-def layer_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
+def layer_norm(x: Tensor, weight: Tensor, bias: Tensor | None, eps: float) -> Tensor:
     """LayerNorm over the last axis."""
     return F.layer_norm(x, x.shape[-1:], weight, bias, eps)
 
@@ -70,4 +72,28 @@ def norm_mlp(
     """LayerNorm, Linear, GELU and Linear over the last axis, plus ``x`` if ``add_input``."""
     hidden = F.linear(layer_norm(x, norm_weight, norm_bias, eps).to(weight1.dtype), weight1, bias1)
     out = F.linear(F.gelu(hidden), weight2, bias2)
+    return x + out if add_input else out
+
+
+def mixer_gates(means: Tensor, layers: Sequence[Layer]) -> Tensor:
+    """(N, B, C) gates from the ``shifted_means`` of a mixer's input, its B branches and two more layers."""
+    *branches, squeeze, expand = layers
+    pooled = torch.stack([F.linear(mean, *branch) for mean, branch in zip(means.unbind(1), branches, strict=True)])
+    logits = F.linear(F.gelu(F.linear(pooled.sum(0), *squeeze)), *expand)
+    return logits.unflatten(1, (-1, len(branches))).mT.softmax(1)
+
+
+def norm_mixer(x: Tensor, offsets: Tensor, layers: Sequence[Layer], eps: float, add_input: bool) -> Tensor:
+    """LayerNorm and a CycleMixer, plus ``x`` if ``add_input``.
+
+    ``layers`` are the norm, the projection, a branch for each of the (B, C, 2) ``offsets``, and the gates' two, if any.
+    """
+    norm, projection, *rest = layers
+    normed = layer_norm(x, *norm, eps)
+    branches = [F.linear(shift(normed, table), *branch) for table, branch in zip(offsets, rest, strict=False)]
+    if len(rest) > len(branches):
+        mixed = gated_sum(branches, mixer_gates(shifted_means(normed, offsets), rest))
+    else:
+        mixed = sum(branches[1:], branches[0])
+    out = F.linear(mixed, *projection)
     return x + out if add_input else out

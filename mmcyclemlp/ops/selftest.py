@@ -2,14 +2,15 @@
 
 import torch
 
-from . import functional
-from .backends import REFERENCE, backend, default_backend
+from . import functional, reference
+from .backends import REFERENCE, backend, backend_for, default_backend
+from .fused import mixer
 from .offsets import cycle_offsets
 
 TOLERANCE = 1e-4
 
 
-def run_every_kernel(device: str, dtype: torch.dtype, convolutions: bool = False) -> list[torch.Tensor]:
+def run_every_kernel(device: str, dtype: torch.dtype, cpu_kernels: bool = False) -> list[torch.Tensor]:
     """The output and gradients of a chain through every kernel."""
     generator, channels = torch.Generator().manual_seed(0), 67
     height = 4 + 3 * torch.get_num_threads()  # The CPU's panels need enough pixels for every thread.
@@ -28,18 +29,26 @@ def run_every_kernel(device: str, dtype: torch.dtype, convolutions: bool = False
     mixed = functional.shift_linear(normed, offsets, mixing, functional.shifted_means(normed, offsets).sum(1), x)
     mixed = functional.gated_sum([mixed, normed, x], gates)
     out = functional.norm_mlp(mixed, (gain, bias), (square, bias), (square, gain), 1e-5, add_input=True)
-    if convolutions:
+    if cpu_kernels:
         out = functional.conv3x3(out.permute(0, 3, 1, 2), filters, bias).permute(0, 2, 3, 1)
         out = functional.patch_conv(out, filters, bias, stride=1, padding=1)
+        gate_layers = [(square, bias), (mixing[0].T, None)]
+        layers = [(gain, bias), (square, gain), (square, None), (square.T, bias), *gate_layers]
+        parameters = [tensor for layer in layers for tensor in layer]
+        for fold in (False, True):
+            if mixer.suits(out, parameters, backend_for(out)):
+                out = mixer.norm_mixer(out, list(offsets), parameters, 1e-5, True, fold)
+            else:
+                out = reference.norm_mixer(out, offsets, layers, 1e-5, True)
     return [out.detach(), *torch.autograd.grad(out.square().sum(), leaves)]
 
 
 def largest_error(device: str) -> float:
     """The worst error of the default float32 kernels against the float64 reference, relative to each result."""
-    convolutions = device == "cpu"  # A GPU's are cuDNN's.
+    cpu_kernels = device == "cpu"  # A GPU has cuDNN's convolutions, and builds its mixers from the ops above.
     with backend(REFERENCE):
-        expected = run_every_kernel("cpu", torch.float64, convolutions)
+        expected = run_every_kernel("cpu", torch.float64, cpu_kernels)
     with backend(default_backend(device)[0]):
-        found = run_every_kernel(device, torch.float32, convolutions)
+        found = run_every_kernel(device, torch.float32, cpu_kernels)
     errors = [(a.cpu() - b).abs().max() / b.abs().max() for a, b in zip(found, expected, strict=True)]
     return float(torch.stack(errors).max())

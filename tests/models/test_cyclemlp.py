@@ -14,6 +14,7 @@ from mmcyclemlp.analysis.baselines import SlicedCycleFC, released
 from mmcyclemlp.checkpoints import load_backbone
 from mmcyclemlp.models import CycleFC, CycleMLP
 from mmcyclemlp.models.layers.cycle_fc import with_cycle_fc_as
+from mmcyclemlp.ops.cpp import panels
 
 from ..helpers import NARROW, assert_close, golden, golden_input, randomised, released_state, save_released
 
@@ -126,6 +127,23 @@ def test_batched_gradients():
     assert_close(*(torch.autograd.functional.jacobian(layer, x, vectorize=batched) for batched in (True, False)), 1e-6)
 
 
+def test_batched_gradients_of_a_block(threads):
+    block, x = narrow().stages[0].blocks[0], torch.randn(1, 9, 9, 8)
+    jacobians = (torch.autograd.functional.jacobian(lambda x: block(x)[0, 4, 4], x, vectorize=v) for v in (True, False))
+    at_once, one_by_one = jacobians
+    assert_close(at_once, one_by_one, 1e-5)
+    out = block(x.requires_grad_())[0, 4, 4]
+    assert_close(torch.vmap(lambda row: torch.autograd.grad(out, x, row)[0])(torch.eye(8)), one_by_one, 1e-5)
+
+
+def test_a_backward_pass_under_inference_mode():
+    model, x = narrow(), torch.randn(2, 3, 64, 64, requires_grad=True)
+    loss = model(x)[3].pow(3).sum()
+    (expected,) = torch.autograd.grad(loss, x, retain_graph=True)
+    with torch.inference_mode():
+        assert torch.equal(torch.autograd.grad(loss, x)[0], expected)
+
+
 def test_forward_mode_derivatives_are_not_dropped():
     model, (x, direction) = narrow(), torch.randn(2, 2, 3, 64, 64)
     with torch.no_grad(), forward_ad.dual_level():
@@ -186,6 +204,31 @@ def test_drop_path_and_checkpointing_change_nothing_but_memory(options):
     assert not torch.allclose(found[3], model.eval()(x)[3])
 
 
+@pytest.mark.parametrize("rate", [1e-9, 0.5, 1 - 1e-9])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_samples_that_drop_a_branch_skip_it(rate, dtype):
+    block, x = narrow().stages[0].blocks[0].train(), torch.randn(7, 9, 9, 8, requires_grad=True)
+    block.drop_path.rate, found = rate, []
+    for backend in ("cpp", "reference"):
+        torch.manual_seed(1)
+        with ops.backend(backend), torch.autocast("cpu", enabled=dtype == torch.bfloat16):
+            out = block(x)
+        # DDP needs a gradient for every parameter, also when no sample kept its branch.
+        found.append([out, *torch.autograd.grad(out.square().sum(), [x, *block.parameters()])])
+    for a, b in zip(*found, strict=True):
+        assert (a - b).abs().max() <= (1e-4 if dtype == torch.float32 else 0.1) * b.abs().max()
+
+
+@pytest.mark.skipif(not panels.size(), reason="this needs oneDNN on x86")
+@pytest.mark.parametrize("side", [7, 40])
+def test_a_narrow_block_keeps_at_most_three_maps(side, threads):
+    block = CycleMLP({"depths": (1,), "channels": (64,)}, out_indices=0).stages[0].blocks[0]
+    kept, x = [], torch.randn(4, side, side, 64, requires_grad=True)
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: kept.append(t) or t, lambda t: t):
+        block(x)
+    assert 2 < sum(t.numel() for t in kept if not isinstance(t, nn.Parameter)) / x.numel() < 3.1
+
+
 def test_weights_and_offsets_changed_in_place_take_effect():
     model, other, x = narrow(), narrow(stepsize=3), torch.randn(1, 3, 64, 64)
     model(x)
@@ -206,14 +249,15 @@ def test_copies_inference_mode_and_a_second_backward():
     assert torch.equal(first, second)
 
 
-def test_a_gradient_penalty_matches_the_reference():
-    model, x = narrow().double(), torch.randn(1, 3, 40, 40, dtype=torch.float64, requires_grad=True)
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-9), (torch.float32, 1e-4)])
+def test_a_gradient_penalty_matches_the_reference(dtype, tolerance):
+    model, x = narrow().to(dtype), torch.randn(1, 3, 40, 40, dtype=dtype, requires_grad=True)
     found = []
     for backend in ("cpp", "reference"):
         with ops.backend(backend):
             (slope,) = torch.autograd.grad(model(x)[3].pow(3).sum(), x, create_graph=True)
         found.append(torch.autograd.grad(slope.square().sum(), model.stages[0].blocks[0].mixer.proj.weight)[0])
-    assert_close(*found, 1e-9)
+    assert_close(*found, tolerance)
 
 
 def test_every_hooked_module_is_called():

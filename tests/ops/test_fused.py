@@ -8,10 +8,10 @@ import torch.nn.functional as F
 import torchvision
 
 from mmcyclemlp import ops
-from mmcyclemlp.ops import functional, selftest
+from mmcyclemlp.ops import functional, reference, selftest
 from mmcyclemlp.ops.backends import kernels
-from mmcyclemlp.ops.cpp import panels
-from mmcyclemlp.ops.fused import conv, gates, linear, means, mlp, norm, patches, products, roi_align, shift
+from mmcyclemlp.ops.cpp import mixer_backward, panels
+from mmcyclemlp.ops.fused import conv, gates, linear, means, mixer, mlp, norm, patches, products, roi_align, shift
 from mmcyclemlp.ops.fused.scratch import release_scratch
 
 from ..helpers import assert_close
@@ -110,6 +110,32 @@ def test_patch_conv_matches_convolution(shape, window, stride, padding, monkeypa
 @pytest.mark.skipif(not panels.size(), reason="this needs oneDNN on x86")
 def test_an_mlp_of_more_pixels_than_one_product_takes(threads):
     compare("mlp", (2, 29, 31, 70, 3), "cpp", "cpu", torch.float32)
+
+
+@pytest.mark.skipif(not panels.size(), reason="this needs oneDNN on x86")
+@pytest.mark.parametrize("gated", [True, False])
+@pytest.mark.parametrize("fold", [True, False])
+@pytest.mark.parametrize(
+    ("size", "at_once"), [(MAPS[1], 1), (MAPS[2], 1), ((5, 6, 7, 21, 3), 7000), (WIDE_MAP, 1 << 21)]
+)
+def test_a_whole_mixer(size, at_once, fold, gated, monkeypatch, threads):
+    monkeypatch.setattr(kernels("cpp"), "tile_rows", lambda width: 70)
+    monkeypatch.setattr(mixer_backward, "_VALUES_AT_ONCE", at_once)
+    channels, offsets, add_input = size[3], offsets_for(*size[3:]), gated == fold
+    row, square = (channels,), (channels, channels)
+    shapes = [size[:4], row, row, square, row, square, row, square, row, square, None]
+    shapes += [(5, channels), (5,), (3 * channels, 5), (3 * channels,)] if gated else []
+    found = [s and (torch.randn(s) / (s[1] ** 0.5 if len(s) == 2 else 1)).requires_grad_() for s in shapes]
+    exact = [t if t is None else t.detach().double().requires_grad_() for t in found]
+    out = mixer.norm_mixer(found[0], [*offsets[:2], None], found[1:], 1e-5, add_input, fold)
+    layers = list(zip(exact[1::2], exact[2::2], strict=True))
+    expected, upstream = reference.norm_mixer(exact[0], offsets, layers, 1e-5, add_input), torch.randn_like(out)
+    out.backward(upstream)
+    expected.backward(upstream.double())
+    assert_close(out, expected, 1e-5)
+    for a, b in zip(found, exact, strict=True):
+        if a is not None:
+            assert_close(a.grad, b.grad, 1e-5)
 
 
 def test_gelu_over_its_whole_range():

@@ -8,18 +8,25 @@ from torch.nn.modules import module as all_modules
 from ...ops import functional
 from .mlp import MLP
 
+_PLAIN_WEIGHTS = (nn.Parameter, Tensor, type(None))
+
 
 def is_stock(module: nn.Module, kind: type) -> bool:
     """Whether calling ``module`` would do just what a ``kind`` does with its weights, and nothing more."""
-    return (
-        type(module) is kind
-        and "forward" not in module.__dict__
-        and not (module._forward_hooks or module._forward_pre_hooks)
-        and not (module._backward_hooks or module._backward_pre_hooks)
-        and not (all_modules._global_forward_hooks or all_modules._global_forward_pre_hooks)
-        and not (all_modules._global_backward_hooks or all_modules._global_backward_pre_hooks)
-        # Quantisers swap in tensor subclasses.
-        and all(weight is None or type(weight) in (nn.Parameter, Tensor) for weight in module._parameters.values())
+    if type(module) is not kind or "forward" in module.__dict__:
+        return False
+    for weight in module._parameters.values():  # Quantisers swap in tensor subclasses.
+        if type(weight) not in _PLAIN_WEIGHTS:
+            return False
+    return not (
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+        or all_modules._global_forward_hooks
+        or all_modules._global_forward_pre_hooks
+        or all_modules._global_backward_hooks
+        or all_modules._global_backward_pre_hooks
     )
 
 
@@ -38,7 +45,7 @@ def apply_linear(layer: Any, x: Tensor, residual: Tensor | None = None) -> Tenso
 
 def is_stock_norm(layer: nn.LayerNorm) -> bool:
     """``is_stock`` for a LayerNorm over one axis, with a weight and a bias."""
-    return is_stock(layer, nn.LayerNorm) and layer.bias is not None and layer.bias.ndim == 1
+    return is_stock(layer, nn.LayerNorm) and len(layer.normalized_shape) == 1 and layer.bias is not None
 
 
 def is_stock_mlp(mlp: Any) -> bool:
@@ -47,7 +54,10 @@ def is_stock_mlp(mlp: Any) -> bool:
         is_stock(mlp, MLP)
         and is_stock(act := mlp.act, nn.GELU)
         and act.approximate == "none"
-        and all(is_stock(layer, nn.Linear) and layer.bias is not None for layer in (mlp.fc1, mlp.fc2))
+        and is_stock(first := mlp.fc1, nn.Linear)
+        and is_stock(second := mlp.fc2, nn.Linear)
+        and first.bias is not None
+        and second.bias is not None
     )
 
 

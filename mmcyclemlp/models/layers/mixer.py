@@ -8,10 +8,11 @@ from torch import Tensor, nn
 
 from ...ops import backend_for, functional
 from ...ops.backends import REFERENCE
-from ...ops.cpp import panels
+from ...ops.fused import mixer as fused
 from .cycle_fc import CycleFC
-from .fusion import apply_linear, is_stock, is_stock_mlp
+from .fusion import apply_linear, apply_norm, is_stock, is_stock_mlp, is_stock_norm
 from .mlp import MLP
+from .residual import add_branch, add_stock_branch
 
 # Folding costs about as much as a product over 2C pixels saves.
 _FOLD_PIXELS_PER_CHANNEL = 2
@@ -28,13 +29,8 @@ class CycleMixer(nn.Module):
         self.proj = nn.Linear(channels, channels)
 
     def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
-        if backend_for(x) != REFERENCE and self._is_linear():
-            if x.is_cpu and (self.gate is None or is_stock_mlp(self.gate)):
-                offsets, layers = self._kernel_inputs()
-                if functional.runs_on_panels(x, residual, *layers):
-                    return panels.mixer(x, offsets, layers, self._should_fold(x), residual)
-            if self._should_fold(x):
-                return self._folded(x, residual)
+        if backend_for(x) != REFERENCE and self._should_fold(x) and self._is_linear():
+            return self._folded(x, residual)
         outputs = [self._run_branch(i, x) for i in range(len(self.branches))]
         if self.gate is None:
             return apply_linear(self.proj, sum(outputs[1:], outputs[0]), residual)
@@ -63,14 +59,6 @@ class CycleMixer(nn.Module):
         pixels_per_matrix = height * width * (batch if self.gate is None else min(batch, 1))
         return pixels_per_matrix >= _FOLD_PIXELS_PER_CHANNEL * channels
 
-    def _kernel_inputs(self) -> tuple[list[Tensor | None], list[Tensor | None]]:
-        """Each branch's offsets, and the weight and the bias of every layer."""
-        branches: list[Any] = list(self.branches)
-        gate = self.gate
-        layers = [*branches, self.proj, *(() if gate is None else (gate.fc1, gate.fc2))]
-        offsets = [branch.offsets if type(branch) is CycleFC else None for branch in branches]
-        return offsets, [tensor for layer in layers for tensor in (layer.weight, layer.bias)]
-
     def _folded(self, x: Tensor, residual: Tensor | None) -> Tensor:
         """The same result from one product: once the gates are known, everything else is linear."""
         branches: list[Any] = list(self.branches)
@@ -88,3 +76,21 @@ class CycleMixer(nn.Module):
         rows = self.proj.weight.expand(len(weight), 1, -1, -1)
         weight = functional.shift_linear(rows, None, weight.flatten(2).mT, None).squeeze(1)
         return functional.shift_linear(x, offsets, weight, self.proj(bias.sum(1)), residual)
+
+
+def add_mixer(x: Tensor, norm: nn.LayerNorm, mixer: Any, drop: nn.Module) -> Tensor:
+    """``x + drop(mixer(norm(x)))``."""
+    stock = x.is_cpu and is_stock_norm(norm) and is_stock(mixer, CycleMixer) and mixer._is_linear()
+    if not (stock and ((gate := mixer.gate) is None or is_stock_mlp(gate))):
+        return add_branch(x, norm, mixer, CycleMixer, drop)
+    branches = list(mixer.branches)
+    layers = [norm, mixer.proj, *branches, *(() if gate is None else (gate.fc1, gate.fc2))]
+    parameters = [tensor for layer in layers for tensor in (layer.weight, layer.bias)]
+
+    def branch(x: Tensor, add_input: bool) -> Tensor:
+        if not fused.suits(x, parameters, backend_for(x)):
+            return mixer(apply_norm(norm, x), x if add_input else None)
+        offsets = [layer.offsets if type(layer) is CycleFC else None for layer in branches]
+        return fused.norm_mixer(x, offsets, parameters, norm.eps, add_input, mixer._should_fold(x))
+
+    return add_stock_branch(x, branch, drop)

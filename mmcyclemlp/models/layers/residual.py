@@ -1,10 +1,12 @@
 """Pre-norm residual branches, with stochastic depth."""
 
+from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
-from ...ops import functional
+from ...ops import backend_for, functional
 from .fusion import apply_norm, is_stock, is_stock_mlp, is_stock_norm
 
 
@@ -20,8 +22,11 @@ class DropPath(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if not (self.training and self.rate):
             return x
-        kept = x.new_empty(x.shape[:1] + (1,) * (x.ndim - 1)).bernoulli_(1 - self.rate)
-        return x * (kept / (1 - self.rate))
+        return x * (self.draw(x).view(-1, *[1] * (x.ndim - 1)) / (1 - self.rate))
+
+    def draw(self, x: Tensor) -> Tensor:
+        """1 for each sample of ``x`` that keeps its branch, and 0 for the others."""
+        return x.new_empty(x.shape[:1]).bernoulli_(1 - self.rate)
 
     def extra_repr(self) -> str:
         return f"rate={self.rate}"
@@ -34,6 +39,19 @@ def _is_idle(drop: nn.Module) -> bool:
     return is_stock(drop, DropPath) and not (drop.training and drop.rate)
 
 
+def add_stock_branch(x: Tensor, branch: Callable[[Tensor, bool], Tensor], drop: Any) -> Tensor:
+    """``x + drop(branch(x, False))``, for a branch that nobody has hooked. ``branch(x, True)`` adds ``x`` itself."""
+    if _is_idle(drop):
+        return branch(x, True)
+    # A CPU need not compute what is dropped. A GPU would have to wait for the draw.
+    if not (is_stock(drop, DropPath) and backend_for(x) == "cpp") or torch.compiler.is_compiling():
+        return x + drop(branch(x, False))
+    kept, scale = drop.draw(x).nonzero().flatten(), 1 / (1 - drop.rate)
+    if len(kept) == len(x):
+        return x.add(branch(x, False), alpha=scale)
+    return x.index_add(0, kept, branch(x.index_select(0, kept), False).to(x.dtype), alpha=scale)
+
+
 def add_branch(x: Tensor, norm: nn.LayerNorm, branch: nn.Module, kind: type, drop: nn.Module) -> Tensor:
     """``x + drop(branch(norm(x)))``. A stock branch of this ``kind`` adds its ``residual`` argument itself."""
     normed = apply_norm(norm, x)
@@ -44,7 +62,6 @@ def add_mlp(x: Tensor, norm: nn.LayerNorm, mlp: Any, drop: nn.Module) -> Tensor:
     """``x + drop(mlp(norm(x)))``."""
     if not (is_stock_norm(norm) and is_stock_mlp(mlp)):
         return x + drop(mlp(apply_norm(norm, x)))
-    idle = _is_idle(drop)
-    first, second = (mlp.fc1.weight, mlp.fc1.bias), (mlp.fc2.weight, mlp.fc2.bias)
-    out = functional.norm_mlp(x, (norm.weight, norm.bias), first, second, norm.eps, add_input=idle)
-    return out if idle else x + drop(out)
+    first, second = mlp.fc1, mlp.fc2
+    layers = (norm.weight, norm.bias), (first.weight, first.bias), (second.weight, second.bias)
+    return add_stock_branch(x, lambda x, add_input: functional.norm_mlp(x, *layers, norm.eps, add_input), drop)

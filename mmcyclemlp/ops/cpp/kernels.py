@@ -34,9 +34,11 @@ def _chunk_sums(x: Tensor, *shape: int) -> Tensor:
     return x.new_zeros(chunks, *shape, dtype=wide_dtype(x))
 
 
-def norm_backward(grad: Tensor, x: Tensor, weight: Tensor, eps: float, out: Tensor) -> Tensor:
+def norm_backward(
+    grad: Tensor, x: Tensor, weight: Tensor, eps: float, out: Tensor, residual: Tensor | None = None
+) -> Tensor:
     sums = _chunk_sums(x, 2, x.shape[1])
-    _library.norm_backward.default(grad, x, weight, eps, out, sums)
+    _library.norm_backward.default(grad, x, weight, eps, residual, out, sums)
     return sums.sum(0)
 
 

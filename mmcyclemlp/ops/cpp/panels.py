@@ -9,7 +9,6 @@ from torch import Tensor
 
 from ..fused.products import tiles
 from ..fused.scratch import CACHE_LINE, scratch
-from . import taps
 
 _MAX_REPEATED_CHANNELS = 128
 _library = torch.ops.mmcyclemlp_cpp
@@ -29,11 +28,11 @@ def _size() -> int:
 
 @torch.compiler.assume_constant_result
 def _fewest_pixels() -> int:
-    return size() * (torch.get_num_threads() - 1) + 1 if size() else sys.maxsize
+    return size() // 2 * (torch.get_num_threads() - 1) + 1 if size() else sys.maxsize
 
 
 def suit(backend: str, pixels: int, *tensors: Tensor | None) -> bool:
-    """Whether the kernels can take these tensors, and have a panel of ``pixels`` for every thread."""
+    """Whether the kernels can take these tensors, and have half a panel of ``pixels`` for every thread."""
     return (
         backend == "cpp"
         and pixels >= _fewest_pixels()
@@ -41,7 +40,8 @@ def suit(backend: str, pixels: int, *tensors: Tensor | None) -> bool:
     )
 
 
-def _dense(*tensors: Tensor | None) -> list[Tensor | None]:
+def dense(*tensors: Tensor | None) -> list[Tensor | None]:
+    """Contiguous tensors, as the kernels take them."""
     return [t if t is None else t.contiguous() for t in tensors]
 
 
@@ -64,17 +64,7 @@ def linear(
     stride: int = 1,
 ) -> Tensor:
     """``reference.shift_linear`` into ``out``, with a ``table`` of taps for the offsets."""
-    _library.panel_linear.default(x.contiguous(), table, stride, dense_matrices(weight), *_dense(bias, residual), out)
-    return out
-
-
-def mixer(
-    x: Tensor, offsets: Sequence[Tensor | None], layers: Sequence[Tensor | None], fold: bool, residual: Tensor | None
-) -> Tensor:
-    """A whole mixer, from each branch's offsets and the ``layers`` that ``csrc/panel_mixer.h`` lists."""
-    columns, out = taps.branch_columns(offsets, x.shape[3]), x.new_empty(x.shape)
-    tables = [columns.taps, columns.merges] if fold else columns.branch_taps
-    _library.panel_mixer.default(x.contiguous(), columns.offsets, _dense(*layers), fold, tables, *_dense(residual), out)
+    _library.panel_linear.default(x.contiguous(), table, stride, dense_matrices(weight), *dense(bias, residual), out)
     return out
 
 
@@ -85,7 +75,7 @@ def saved_shape(pixels: int, channels: int, width: int) -> tuple[int, int, int]:
 
 def mlp(x: Tensor, layers: Sequence[Tensor], eps: float, add_input: bool, saved: Tensor, out: Tensor) -> None:
     """``reference.norm_mlp`` into ``out``. It fills ``saved``, unless that is empty."""
-    _library.panel_mlp.default(x.contiguous(), _dense(*layers), eps, add_input, saved if saved.numel() else None, out)
+    _library.panel_mlp.default(x.contiguous(), dense(*layers), eps, add_input, saved if saved.numel() else None, out)
 
 
 def mlp_backward(
@@ -101,7 +91,7 @@ def mlp_backward(
 ) -> None:
     """Fill the gradients of the rows ``x``, the norm, weight1, bias1 and weight2, about ``tile`` rows at a time."""
     gain, shift, weight1, bias1, weight2 = layers
-    operands = [*_dense(gain, shift, weight1, bias1), dense_matrices(weight1.T), dense_matrices(weight2.T)]
+    operands = [*dense(gain, shift, weight1, bias1), dense_matrices(weight1.T), dense_matrices(weight2.T)]
     (width, channels), count = weight1.shape, -(-len(x) // size())
     input_grad, norm_grads, weight1_grad, bias1_grad, weight2_grad = grads
     sums, transposed_grad = x.new_empty(count, 2 * channels + width), scratch(3, x, 1, *weight2.T.shape)

@@ -35,8 +35,9 @@ class MergedColumns:
             _tap_table((c, c, dy, dx) for c, dy, dx in branch) if any(dy or dx for _, dy, dx in branch) else None
             for branch in (reads[start : start + channels] for start in range(0, len(reads), max(channels, 1)))
         ]
+        self.places = torch.tensor([column[read] for read in reads], dtype=torch.int32, device="cpu")
         self._collect = _tap_table((c, k, -dy, -dx) for (c, dy, dx), k in column.items())
-        self.merges = _tap_table((column[read], i, 0, 0) for i, read in enumerate(reads))
+        self._merge = _tap_table((column[read], i, 0, 0) for i, read in enumerate(reads))
         self._unmerge = _tap_table((i, column[read], 0, 0) for i, read in enumerate(reads))
 
     def spread(self, x: Tensor, start: int, out: Tensor) -> None:
@@ -46,7 +47,7 @@ class MergedColumns:
         _gather(columns, self._collect, 0, out.flatten(0, 2))
 
     def merge(self, weight: Tensor) -> Tensor:
-        return self._regroup(weight, self.merges, self.count)
+        return self._regroup(weight, self._merge, self.count)
 
     def unmerge(self, grad: Tensor) -> Tensor:
         return self._regroup(grad, self._unmerge, self._unmerged_count)

@@ -5,41 +5,36 @@
 
 namespace mmcyclemlp {
 
-// The standard normal distribution function and density.
-INLINE inline std::pair<Vec<double>, Vec<double>> normal(const Vec<double>& z) {
-  using V = Vec<double>;
-  return {V(0.5) + V(0.5) * (z * V(M_SQRT1_2)).erf(), V(0.5 * M_2_SQRTPI * M_SQRT1_2) * (V(-0.5) * z * z).exp()};
+INLINE inline Vec<double> distribution(const Vec<double>& z) { return Vec<double>(0.5) + Vec<double>(0.5) * (z * Vec<double>(M_SQRT1_2)).erf(); }
+
+INLINE inline Vec<double> activation(const Vec<double>& z) { return z * distribution(z); }
+
+INLINE inline Vec<double> slope(const Vec<double>& z) {
+  return distribution(z) + z * Vec<double>(0.5 * M_2_SQRTPI * M_SQRT1_2) * (Vec<double>(-0.5) * z * z).exp();
 }
 
-// In float, Abramowitz and Stegun's formula 26.2.17 (error below 7.5e-8) gets both from one exponential.
-INLINE inline std::pair<Vec<float>, Vec<float>> normal(const Vec<float>& z) {
+// 1/2 + z P(z^2) / Q(z^2), held level beyond `limit`. In float, such minimax fits are twice as fast as erf and exp.
+template <size_t P, size_t Q>
+INLINE inline Vec<float> odd_ratio(const Vec<float>& z, float limit, const float (&top)[P], const float (&bottom)[Q]) {
   using V = Vec<float>;
-  const V size = at::vec::clamp_max(z.abs(), V(12.f));  // Further out, the results would be slow denormals.
-  const V density = V(0.39894228f) * (V(-0.5f) * size * size).exp_u20();
-  const V t = V(1.f) / at::vec::fmadd(size, V(0.2316419f), V(1.f));
-  V series(1.330274429f);
-  for (float term : {-1.821255978f, 1.781477937f, -0.356563782f, 0.319381530f}) series = at::vec::fmadd(series, t, V(term));
-  const V tail = density * (series * t);
-  return {V::blendv(V(1.f) - tail, tail, z < V(0.f)), density};
+  const V within = at::vec::clamp(z, V(-limit), V(limit)), square = within * within;
+  V p(top[0]), q(bottom[0]);
+  for (size_t i = 1; i < P; ++i) p = at::vec::fmadd(p, square, V(top[i]));
+  for (size_t i = 1; i < Q; ++i) q = at::vec::fmadd(q, square, V(bottom[i]));
+  return at::vec::fmadd(within, p / q, V(0.5f));
 }
 
-INLINE inline Vec<double> activation(const Vec<double>& z) { return z * normal(z).first; }
-
-// Without the density, a ratio of polynomials is twice as fast. It is a minimax fit of the distribution
-// function on [-5.4, 5.4], with an error below 1e-7.
+// The fit of the distribution function is within 1e-7.
 INLINE inline Vec<float> activation(const Vec<float>& z) {
-  using V = Vec<float>;
-  const V above = at::vec::clamp_min(z, V(-5.4f)), within = at::vec::clamp_max(above, V(5.4f)), square = within * within;
-  V top(6.76241598e-06f), bottom(5.63369156e-07f);
-  for (float term : {3.73084447e-04f, 5.90620562e-03f, 5.48983105e-02f, 0.398941725f}) top = at::vec::fmadd(top, square, V(term));
-  for (float term : {1.33874608e-04f, 3.04654171e-03f, 4.05322947e-02f, 0.304267257f, 1.f}) bottom = at::vec::fmadd(bottom, square, V(term));
-  return above * at::vec::fmadd(within, top / bottom, V(0.5f));
+  return at::vec::clamp_min(z, Vec<float>(-5.4f)) *
+         odd_ratio(z, 5.4f, {6.76241598e-06f, 3.73084447e-04f, 5.90620562e-03f, 5.48983105e-02f, 0.398941725f},
+                   {5.63369156e-07f, 1.33874608e-04f, 3.04654171e-03f, 4.05322947e-02f, 0.304267257f, 1.f});
 }
 
-template <typename V>
-INLINE inline std::pair<V, V> activation_and_slope(const V& z) {
-  const auto [below, density] = normal(z);
-  return {z * below, at::vec::fmadd(z, density, below)};
+// Within 4e-7.
+INLINE inline Vec<float> slope(const Vec<float>& z) {
+  return odd_ratio(z, 5.8f, {1.92929150e-07f, 3.59559344e-05f, 1.92203570e-05f, 1.42303063e-02f, -3.09958663e-02f, 0.797885358f},
+                   {8.95241556e-06f, 1.92036343e-04f, 3.52303428e-03f, 4.09802049e-02f, 0.294494033f, 1.f});
 }
 
 // `out` may be `hidden` itself.
@@ -68,9 +63,8 @@ inline void gelu_backward(const Tensor& grad, const Tensor& hidden, const Tensor
     auto* sum = dense<Wide<scalar_t>>(sums, chunks * C);
     for_rows(rows, chunks, [=](int64_t row, int64_t chunk) __attribute__((flatten)) {
       for_vectors<scalar_t>(C, [&](int64_t i, int64_t n) INLINE {
-        const auto [value, slope] = activation_and_slope(load(input + row * C + i, n) + load(shift + i, n));
-        const auto result = load(g + row * C + i, n) * slope;
-        store(output + row * C + i, value, n);
+        const auto z = load(input + row * C + i, n) + load(shift + i, n), result = load(g + row * C + i, n) * slope(z);
+        store(output + row * C + i, activation(z), n);
         store(g + row * C + i, result, n);
         accumulate(sum + chunk * C + i, result, n);
       });

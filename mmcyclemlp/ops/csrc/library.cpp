@@ -1,6 +1,7 @@
 // One translation unit, because ATen's headers take most of the build time.
 #include <torch/library.h>
 
+#include "gated_weights.h"
 #include "gelu.h"
 #include "norm.h"
 #include "panel_linear.h"
@@ -16,15 +17,19 @@ TORCH_LIBRARY(mmcyclemlp_cpp, m) {
   define("gather(Tensor x, Tensor taps, int stride, int[] size, int start, Tensor(a!) out) -> ()", gather);
   define("shifted_row_sums(Tensor x, Tensor offsets, Tensor(a!) out) -> ()", shifted_row_sums);
   define("norm(Tensor x, Tensor weight, Tensor bias, float eps, Tensor(a!) out) -> ()", mmcyclemlp::norm);
-  define("norm_backward(Tensor grad, Tensor x, Tensor weight, float eps, Tensor(a!) out, Tensor(b!) sums) -> ()", norm_backward);
+  define("norm_backward(Tensor grad, Tensor x, Tensor weight, float eps, Tensor? residual, Tensor(a!) out, Tensor(b!) sums) -> ()",
+         norm_backward);
   define("gelu(Tensor hidden, Tensor bias, Tensor(a!) out) -> ()", gelu);
   define("gelu_backward(Tensor(a!) grad, Tensor hidden, Tensor bias, Tensor(b!) out, Tensor(c!) sums) -> ()", gelu_backward);
   define("transposed_copy(Tensor matrices, Tensor(a!) out) -> ()", transposed_copy);
   define("panel_product(Tensor left, Tensor right, bool add, Tensor(a!) out) -> ()", panel_product);
   define("panel_linear(Tensor x, Tensor? taps, int stride, Tensor weight, Tensor? bias, Tensor? residual, Tensor(a!) out) -> ()",
          panel_linear);
-  define("panel_mixer(Tensor x, Tensor offsets, Tensor?[] layers, bool fold, Tensor?[] taps, Tensor? residual, Tensor(a!) out) -> ()",
-         panel_mixer);
+  define("gated_weights(Tensor weights, Tensor gates, Tensor places, Tensor(a!) out) -> ()", gated_weights);
+  define("gated_weights_backward(Tensor grad, Tensor weights, Tensor gates, Tensor places, Tensor(a!) weight_grad, "
+         "Tensor(b!) sums) -> ()", gated_weights_backward);
+  define("panel_mixer(Tensor x, Tensor offsets, Tensor?[] layers, float eps, bool add_input, bool keep, bool fold, "
+         "Tensor?[] tables) -> (Tensor, Tensor, Tensor)", panel_mixer);
   define("panel_mlp(Tensor x, Tensor[] layers, float eps, bool add_input, Tensor(a!)? hidden, Tensor(b!) out) -> ()", panel_mlp);
   define("panel_mlp_backward(Tensor grad, Tensor x, Tensor[] layers, float eps, bool add_input, Tensor? hidden, "
          "Tensor(a!)[] outputs) -> ()", panel_mlp_backward);

@@ -10,7 +10,7 @@ namespace mmcyclemlp {
 // The layers before the GELU, from the weight and the bias of the norm and of the first Linear.
 struct FirstHalf {
   FirstHalf(const Tensor& x, at::TensorList layers, double eps)
-      : pixels(row_count(x)), C(x.size(-1)), H(layers.at(2).size(0)), panels((pixels + PANEL - 1) / PANEL), eps(eps),
+      : pixels(row_count(x)), C(x.size(-1)), H(layers.at(2).size(0)), panels(ceil_div(pixels, PANEL)), eps(eps),
         input(dense<const float>(x, pixels * C)), gain(dense<const float>(layers.at(0), C)),
         shift(dense<const float>(layers.at(1), C)), weight(dense<const float>(layers.at(2), H * C)),
         bias(dense<const float>(layers.at(3), H)) {}
@@ -28,6 +28,13 @@ struct FirstHalf {
   const float eps, *input, *gain, *shift, *weight, *bias;
 };
 
+__attribute__((noinline, flatten)) inline void panel_gelu(float* values, const float* bias, int64_t H, int64_t width) {
+  for (int64_t h = 0, i = 0; h < H; values += LANES) {
+    store(values, activation(load(values, LANES) + Vec<float>(bias[h])), LANES);
+    if ((i += LANES) == width) i = 0, ++h;
+  }
+}
+
 // `layers` ends with the second Linear's weight and bias. `hidden`, (panels, H, PANEL), gets the first product.
 inline void panel_mlp(const Tensor& x, at::TensorList layers, double eps, bool add_input, const MaybeTensor& hidden,
                       const Tensor& out) {
@@ -41,13 +48,23 @@ inline void panel_mlp(const Tensor& x, at::TensorList layers, double eps, bool a
     first.normalise(panel, panel.spare);
     first.expand(panel, panel.spare);
     if (saved) std::fill(std::copy_n(panel.values, H * panel.width, saved + panel.first * H), saved + (panel.first + PANEL) * H, 0.f);
-    for (int64_t h = 0; h < H; ++h) {
-      const Vec<float> bias(first.bias[h]);
-      for (float *z = panel.values + h * panel.width, *end = z + panel.width; z < end; z += LANES) store(z, activation(load(z, LANES) + bias), LANES);
-    }
+    panel_gelu(panel.values, first.bias, H, panel.width);
     panel.multiply(weight2, O, H);
     panel.drain(bias2, skip, output, O);
-  });
+  }, /*full=*/saved != nullptr);
+}
+
+// Multiplies `grad` by the GELU's slope in place. Copies that to `delta` and the activation to `active`, whose rows lie
+// too far apart for the processor to fetch them ahead by itself.
+__attribute__((noinline, flatten)) inline void panel_gelu_backward(float* grad, const float* product, const float* bias, int64_t H,
+                                                                   int64_t width, float* active, float* delta, int64_t stride) {
+  constexpr int64_t ROWS_AHEAD = 6;
+  for (int64_t at = 0, h = 0, i = 0; h < H; at += LANES) {
+    for (float* rows : {active, delta}) __builtin_prefetch(rows + (h + ROWS_AHEAD) * stride + i, 1);
+    const auto z = load(product + at, LANES) + Vec<float>(bias[h]), result = load(grad + at, LANES) * slope(z);
+    store(active + h * stride + i, activation(z), LANES), store(delta + h * stride + i, result, LANES), store(grad + at, result, LANES);
+    if ((i += LANES) == width) i = 0, ++h;
+  }
 }
 
 // `layers` ends with the transposed weights of the two Linears. Without `hidden`, the first product is repeated.
@@ -75,22 +92,14 @@ inline void panel_mlp_backward(const Tensor& grad, const Tensor& x, at::TensorLi
     const float* product = saved ? saved + panel.first * H : panel.kept;
     panel.fill(upstream + panel.first * O, O);
     panel.multiply(back2, H, O);
-    for (int64_t h = 0, width = panel.width; h < H; ++h) {
-      float *g = panel.values + h * width, *to_active = active + h * stride + panel.first, *to_delta = delta + h * stride + panel.first;
-      sums[2 * C + h] = row_sum<float>(width, [=, bias = Vec<float>(first.bias[h])](int64_t i, int64_t) INLINE {
-        const auto [value, slope] = activation_and_slope(load(product + h * width + i, LANES) + bias);
-        const auto result = load(g + i, LANES) * slope;
-        store(to_active + i, value, LANES), store(to_delta + i, result, LANES), store(g + i, result, LANES);
-        return result;
-      });
-    }
+    panel_gelu_backward(panel.values, product, first.bias, H, panel.width, active + panel.first, delta + panel.first, stride);
+    for (int64_t h = 0; h < H; ++h)
+      sums[2 * C + h] = row_sum<float>(panel.width, [&](int64_t i, int64_t) INLINE { return load(panel.values + h * panel.width + i, LANES); });
     panel.multiply(back1, C, H);
     panel.to_rows(panel.spare, C);
-    for (int64_t r = 0, at = panel.first * C; r < panel.count; ++r, at += C) {
-      norm_backward_row(panel.spare + r * C, first.input + at, first.gain, first.eps, input_grad + at, sums, C);
-      if (add_input) for_vectors<float>(C, [=](int64_t i, int64_t n) INLINE { accumulate(input_grad + at + i, load(upstream + at + i, n), n); });
-    }
-  });
+    for (int64_t r = 0, at = panel.first * C; r < panel.count; ++r, at += C)
+      norm_backward_row(panel.spare + r * C, first.input + at, first.gain, first.eps, add_input ? upstream + at : nullptr, input_grad + at, sums, C);
+  }, /*full=*/true);
 }
 
 }  // namespace mmcyclemlp

@@ -4,6 +4,7 @@
 // A BLAS call would repack them every time, and what lies between two products would have to leave the cache.
 #pragma once
 
+#include <ATen/ceil_div.h>
 #include <ATen/native/CPUBlas.h>
 
 #include <atomic>
@@ -12,13 +13,9 @@
 
 namespace mmcyclemlp {
 
+using at::ceil_div;
 constexpr int64_t LANES = Vec<float>::size(), PANEL = 4 * LANES;
 constexpr int64_t DEPTH = 768;  // A deeper part of a panel would push the weights out of the L2 cache.
-using MaybeTensor = std::optional<Tensor>;
-
-inline const float* dense_or_null(const MaybeTensor& tensor, int64_t size) {
-  return tensor ? dense<const float>(*tensor, size) : nullptr;
-}
 
 __attribute__((noinline, flatten)) inline void transpose(const float* from, int64_t from_stride, float* to, int64_t to_stride,
                                                          int64_t rows, int64_t columns) {
@@ -33,9 +30,14 @@ __attribute__((noinline, flatten)) inline void transpose(const float* from, int6
       }
 }
 
+inline void copy_rows(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t rows, int64_t columns) {
+  for (int64_t r = 0; r < rows; ++r)
+    for_vectors<float>(columns, [=](int64_t i, int64_t n) INLINE { store(to + r * to_stride + i, load(from + r * from_stride + i, n), n); });
+}
+
 // ATen's own transposing copy is several times slower.
 inline void transposed_copy(const Tensor& matrices, const Tensor& out) {
-  const int64_t rows = matrices.size(-2), columns = matrices.size(-1), strips = (columns + PANEL - 1) / PANEL;
+  const int64_t rows = matrices.size(-2), columns = matrices.size(-1), strips = ceil_div(columns, PANEL);
   const float* from = dense<const float>(matrices, matrices.numel());
   float* to = dense<float>(out, matrices.numel());
   at::parallel_for(0, matrices.numel() / std::max<int64_t>(1, rows * columns) * strips, 1, [=](int64_t begin, int64_t end) {
@@ -85,16 +87,21 @@ inline float* panel_memory(size_t values) {
   return reinterpret_cast<float*>(memory.data());
 }
 
-// Calls body(panel) for `groups` runs of `pixels` each. Panels have room for `channels`.
+// Calls body(panel) for `groups` runs of `pixels` each. Panels have room for `channels`. Unless they must be `full`, they
+// are cut so that each thread gets as many, while that leaves them two vectors wide, below which oneDNN slows down.
 template <typename Body>
-inline void for_panels(int64_t groups, int64_t pixels, int64_t channels, const Body& body) {
-  const int64_t per_group = (pixels + PANEL - 1) / PANEL, size = channels * PANEL;
+inline void for_panels(int64_t groups, int64_t pixels, int64_t channels, const Body& body, bool full = false) {
+  const int64_t threads = at::get_num_threads(), size = channels * PANEL;
+  const int64_t vectors = (full ? at::round_up(pixels, PANEL) : at::round_up(pixels, LANES)) / LANES;
+  int64_t per_group = ceil_div(pixels, PANEL);
+  while (!full && groups * per_group % threads && (groups * per_group < threads ? 1 : 2) * (per_group + 1) <= vectors) ++per_group;
   std::atomic<int64_t> next = 0;  // Threads take panels as they come free, since cores are seldom equally fast.
-  at::parallel_for(0, at::get_num_threads(), 1, [&](int64_t, int64_t) __attribute__((flatten)) {
+  at::parallel_for(0, threads, 1, [&](int64_t, int64_t) __attribute__((flatten)) {
     float* memory = panel_memory(3 * size);
     for (int64_t index; (index = next++) < groups * per_group;) {
-      const int64_t group = index / per_group, start = index % per_group * PANEL, count = std::min(PANEL, pixels - start);
-      body(Panel{group, group * pixels + start, count, (count + LANES - 1) / LANES * LANES, memory, memory + size, memory + 2 * size});
+      const int64_t group = index / per_group, place = index % per_group, start = place * vectors / per_group * LANES;
+      const int64_t count = std::min(pixels, (place + 1) * vectors / per_group * LANES) - start;
+      body(Panel{group, group * pixels + start, count, at::round_up(count, LANES), memory, memory + size, memory + 2 * size});
     }
   });
 }
@@ -106,12 +113,11 @@ inline void panel_product(const Tensor& left, const Tensor& right, bool add, con
   const float *a = left.const_data_ptr<float>(), *b = dense<const float>(right, K * N);
   float* c = dense<float>(out, M * N);
   const int64_t share = std::max<int64_t>(48, M * N / (PANEL * 8 * at::get_num_threads()) / 12 * 12);
-  for_panels((M + share - 1) / share, N, DEPTH, [=](Panel panel) {
+  for_panels(ceil_div(M, share), N, DEPTH, [=](Panel panel) {
     const int64_t top = panel.group * share, first = panel.first - panel.group * N;
     for (int64_t k = 0; k < K; k += DEPTH) {
       const int64_t depth = std::min(DEPTH, K - k);
-      for (int64_t r = 0; r < depth; ++r)
-        for_vectors<float>(panel.count, [&](int64_t i, int64_t n) INLINE { store(panel.values + r * PANEL + i, load(b + (k + r) * N + first + i, n), n); });
+      copy_rows(b + k * N + first, N, panel.values, PANEL, depth, panel.count);
       at::native::cpublas::brgemm(std::min(share, M - top), panel.count, depth, stride, PANEL, N, add || k > 0, a + top * stride + k,
                                   panel.values, c + top * N + first, false);
     }

@@ -16,6 +16,7 @@
 namespace mmcyclemlp {
 
 using at::Tensor;
+using MaybeTensor = std::optional<Tensor>;
 template <typename T>
 using Wide = at::opmath_type<T>;
 template <typename T>
@@ -88,6 +89,11 @@ inline T* dense(const Tensor& tensor, int64_t size) {
               " contiguous values, got a tensor of shape ", tensor.sizes(), " and strides ", tensor.strides());
   if constexpr (std::is_const_v<T>) return tensor.const_data_ptr<std::remove_const_t<T>>();
   else return prefer_huge_pages(tensor), tensor.mutable_data_ptr<T>();
+}
+
+template <typename T = float>
+inline const T* dense_or_null(const MaybeTensor& tensor, int64_t size) {
+  return tensor ? dense<const T>(*tensor, size) : nullptr;
 }
 
 }  // namespace mmcyclemlp

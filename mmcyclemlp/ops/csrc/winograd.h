@@ -116,7 +116,7 @@ inline void from_planes(const Tensor& planes, const MaybeTensor& bias, int64_t s
 
 // Multiplies each (tiles, C) plane by its filters, which come as a (C, PANEL) block for each PANEL outputs.
 inline void plane_products(const Tensor& planes, const Tensor& filters, const Tensor& out) {
-  const int64_t tiles = planes.size(1), C = planes.size(2), O = out.size(2), blocks = (O + PANEL - 1) / PANEL;
+  const int64_t tiles = planes.size(1), C = planes.size(2), O = out.size(2), blocks = ceil_div(O, PANEL);
   for (const Tensor& tensor : {planes, filters, out}) TORCH_CHECK(tensor.size(0) == 36 && tensor[0].is_contiguous());
   TORCH_CHECK(out.size(1) == tiles && filters.numel() == 36 * blocks * C * PANEL);
   const float *left = planes.const_data_ptr<float>(), *right = filters.const_data_ptr<float>();

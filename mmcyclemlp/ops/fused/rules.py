@@ -8,23 +8,44 @@ from torch import Tensor
 from torch.library import CustomOpDef
 
 _autocast_rules = torch.library.Library("mmcyclemlp", "FRAGMENT")
-_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+_PLAIN_TYPES = {Tensor, torch.nn.Parameter, type(None)}
 
 
-def is_unwatched(*values: object) -> bool:
-    """Whether no autograd, autocast, tracer or tensor subclass needs to see an op on ``values``."""
+def is_plain(*tensors: Tensor | None) -> bool:
+    """Whether no autocast, tracer or tensor subclass needs to see an op on ``tensors``."""
     if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() or torch._C._is_any_autocast_enabled():
         return False
-    records = torch.is_grad_enabled()
-    tensors = [value for value in values if isinstance(value, Tensor)]
-    watched = [type(t) not in _PLAIN_TYPES or (records and t.requires_grad) for t in tensors]
-    # Batched gradients come as plain tensors, and only the dispatcher can loop over them.
-    return not (any(watched) or torch._C._functorch.is_legacy_batchedtensor(tensors[0]))
+    return _PLAIN_TYPES.issuperset(map(type, tensors))
+
+
+def is_recorded(*tensors: Tensor | None) -> bool:
+    """Whether autograd needs to see an op on ``tensors``."""
+    return torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
 
 
 def call(op: CustomOpDef, *args: object) -> Any:
     """``op(*args)``, without the dispatcher where it has nothing to do: it costs as much as a small kernel."""
-    return op._init_fn(*args) if is_unwatched(*args) else op(*args)
+    tensors = [arg for arg in args if isinstance(arg, Tensor)]
+    return op._init_fn(*args) if is_plain(*tensors) and not is_recorded(*tensors) else op(*args)
+
+
+def is_beyond_kernels(grad: Tensor) -> bool:
+    """Whether a backward pass is itself recorded, or batched. Kernels have neither derivatives nor batching rules."""
+    batched = torch._C._functorch.is_legacy_batchedtensor(grad) or torch._C._are_functorch_transforms_active()
+    return batched or torch.is_grad_enabled()
+
+
+def differentiate(
+    specification: Callable[..., Tensor], values: Sequence[Any], needed: Sequence[bool], grad: Tensor
+) -> tuple[Tensor | None, ...]:
+    """The ``needed`` gradients of the leading ``values``, by autograd through ``specification``."""
+    with torch.enable_grad():
+        # Fresh views keep the derivatives partial where one input was computed from another.
+        inputs = [value.view_as(value) if need else value for value, need in zip(values, needed, strict=False)]
+        out = specification(*inputs)
+    wanted = [value for value, need in zip(inputs, needed, strict=True) if need]
+    found = iter(torch.autograd.grad(out, wanted, grad, create_graph=torch.is_grad_enabled()))
+    return tuple(next(found) if need else None for need in needed)
 
 
 def register_gradient(
@@ -32,8 +53,8 @@ def register_gradient(
 ) -> None:
     """Differentiate ``op`` with ``gradient(grad, needed, *inputs, *extra_outputs)``.
 
-    It returns the gradients of the leading inputs. Kernels have no derivatives of their own, so
-    under ``create_graph=True`` autograd goes through ``specification(*inputs)`` instead.
+    It returns the gradients of the leading inputs. Where ``is_beyond_kernels``, autograd goes through
+    ``specification(*inputs)`` instead.
     """
 
     def setup(ctx: Any, inputs: tuple, output: Tensor | tuple[Tensor, ...]) -> None:
@@ -49,12 +70,8 @@ def register_gradient(
         if grad is None:
             return (None,) * len(needed)
         values = [c if t is None else t for t, c in zip(ctx.saved_tensors, ctx.constants, strict=True)]
-        if torch.is_grad_enabled():
-            # Fresh views keep the derivatives partial where one input was computed from another.
-            inputs = [value.view_as(value) if need else value for value, need in zip(values, needed, strict=False)]
-            wanted = [value for value, need in zip(inputs, needed, strict=True) if need]
-            found = iter(torch.autograd.grad(specification(*inputs), wanted, grad, create_graph=True))
-            return tuple(next(found) if need else None for need in needed)
+        if is_beyond_kernels(grad):
+            return differentiate(specification, values, needed, grad)
         grads = gradient(grad, list(needed), *values)
         return tuple(grads[i] if need else None for i, need in enumerate(needed))
 
