@@ -9,6 +9,8 @@ import torch.nn.functional as F
 from mmseg.models.decode_heads.decode_head import BaseDecodeHead
 from torch import Tensor
 
+from ..ops.fused import resized_scores
+
 MAX_WHOLE_PIXELS = 2048 * 1024
 _WINDOW, _MARGIN = 1024, 128
 _SCORES_AT_ONCE = 1 << 26
@@ -20,8 +22,16 @@ def _contenders(scores: Tensor) -> Tensor:
     return (~(F.max_pool2d(scores[None], 3, 1, 1) < floor)).any(3).any(2)[0].nonzero()[:, 0]
 
 
+def _on_kernel(scores: Tensor, steps: tuple[list, list], align_corners: bool) -> Tensor:
+    """The argmax of (1, C, h, w) ``scores`` after each axis's ``steps``. See ``resized_scores.resizing``."""
+    axes = zip(scores.shape[2:], steps, strict=True)
+    return resized_scores.best_classes(scores, *(resized_scores.resizing(*axis, align_corners) for axis in axes))[0]
+
+
 def _best_classes(scores: Tensor, size: tuple[int, int], align_corners: bool) -> Tensor:
     """The argmax of (1, C, h, w) ``scores`` resized to ``size``. A large map goes one class at a time."""
+    if resized_scores.suits(scores):
+        return _on_kernel(scores, ([size[0]], [size[1]]), align_corners)
     resize = functools.partial(F.interpolate, size=size, mode="bilinear", align_corners=align_corners)
     if scores.shape[1] * size[0] * size[1] <= _SCORES_AT_ONCE:
         return (scores if scores.shape[2:] == size else resize(scores)).max(1).indices[0]
@@ -42,26 +52,33 @@ def _windows(length: int) -> Iterator[tuple[slice, slice]]:
         yield slice(first, min(length, first + _WINDOW)), slice(start, min(length, start + step))
 
 
-def _scores(model: Any, images: Tensor, metas: list[dict[str, Any]]) -> Iterator[tuple[Tensor, Tensor]]:
-    """For each image, the classes that can win, and their scores at the input's size."""
-    head = model.decode_head
-    if model.test_cfg.get("mode", "whole") != "whole" or type(head).predict is not BaseDecodeHead.predict:
-        for scores in model.inference(images, metas).split(1):
-            yield torch.arange(scores.shape[1], device=scores.device), scores
-        return
-    for scores in model(images, mode="tensor").split(1):
-        classes = _contenders(scores[0])
-        few = scores[:, classes].contiguous(memory_format=torch.channels_last)
-        yield classes, head.predict_by_feat(few, metas)
+def _unpadded(scores: Tensor, meta: dict[str, Any]) -> tuple[slice, slice]:
+    left, right, top, bottom = meta.get("img_padding_size", (0, 0, 0, 0))
+    return slice(top, scores.shape[2] - bottom), slice(left, scores.shape[3] - right)
+
+
+def _whole_labels(model: Any, images: Tensor, metas: list[dict[str, Any]]) -> Iterator[Tensor]:
+    """Stock mmseg enlarges the scores to the input's size, crops the padding, and resizes them to the original's."""
+    head, align_corners = model.decode_head, model.align_corners
+    small = model.test_cfg.get("mode", "whole") == "whole" and type(head).predict is BaseDecodeHead.predict
+    batch = model(images, mode="tensor") if small else model.inference(images, metas)
+    for scores, meta in zip(batch.split(1), metas, strict=True):
+        size, classes = tuple(meta["ori_shape"]), torch.arange(scores.shape[1], device=scores.device)
+        if small and type(head).predict_by_feat is BaseDecodeHead.predict_by_feat and resized_scores.suits(scores):
+            enlarged = head.predict_by_feat(scores[:, :1], metas)
+            rows, columns = map(list, zip(enlarged.shape[2:], _unpadded(enlarged, meta), size, strict=False))
+            yield _on_kernel(scores, (rows, columns), align_corners).long()
+            continue
+        if small:
+            classes = _contenders(scores[0])
+            scores = head.predict_by_feat(scores[:, classes].contiguous(memory_format=torch.channels_last), metas)
+        yield classes[_best_classes(scores[(..., *_unpadded(scores, meta))], size, align_corners).int()]
 
 
 def label_maps(model: Any, images: Tensor, metas: list[dict[str, Any]]) -> Iterator[Tensor]:
     """The (H, W) labels of each normalised image of a batch, at its original size."""
     if images.shape[2] * images.shape[3] <= MAX_WHOLE_PIXELS:
-        for (classes, scores), meta in zip(_scores(model, images, metas), metas, strict=True):
-            left, right, top, bottom = meta.get("img_padding_size", (0, 0, 0, 0))
-            scores = scores[..., top : scores.shape[2] - bottom, left : scores.shape[3] - right]
-            yield classes[_best_classes(scores, tuple(meta["ori_shape"]), model.align_corners).int()]
+        yield from _whole_labels(model, images, metas)
         return
     for image, meta in zip(images, metas, strict=True):
         labels = torch.empty(image.shape[1:], dtype=torch.int16, device=image.device)

@@ -8,9 +8,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 from mmdet.evaluation import CocoMetric as StockCocoMetric
+from mmseg.models import FCNHead
 from pycocotools.mask import decode, encode
 
-from mmcyclemlp import apis
+from mmcyclemlp import apis, ops
 from mmcyclemlp.apis.benchmark import random_labels
 from mmcyclemlp.apis.model import build_model
 from mmcyclemlp.apis.settings import configure
@@ -43,6 +44,26 @@ def test_losses_and_gradients_equal_the_stock_models(family, monkeypatch):
     assert_close(*(torch.cat([p.grad.flatten() for p in model.parameters()]) for model in (ours, stock)), 1e-3)
 
 
+@pytest.mark.lane
+@pytest.mark.parametrize("ignored", [0.3, 1.0])
+@pytest.mark.parametrize(
+    "loss",
+    [
+        {},
+        {"avg_non_ignore": True, "loss_weight": 0.4, "loss_name": "loss_own"},
+        {"reduction": "sum"},
+        {"class_weight": [1.0, 2, 3]},
+    ],
+)
+def test_a_segmentation_head_logs_the_stock_loss_and_accuracy(loss, ignored):
+    stock = FCNHead(in_channels=4, channels=4, num_classes=3, loss_decode={"type": "mmseg.CrossEntropyLoss", **loss})
+    samples, scores = random_labels("seg", (2, 37, 50), "cpu"), torch.randn(2, 3, 10, 13, requires_grad=True)
+    for sample in samples:
+        sample.gt_sem_seg.data = torch.where(torch.rand(1, 37, 50) < ignored, 255, sample.gt_sem_seg.data % 3)
+    found = streamline(copy.deepcopy(stock), lean_outputs=False).loss_by_feat(scores, samples)
+    torch.testing.assert_close(found, stock.loss_by_feat(scores, samples))
+
+
 def test_a_convolution_that_is_edited_afterwards():
     conv, x = streamline(torch.nn.Conv2d(4, 4, 3, padding=1), lean_outputs=False), torch.randn(1, 4, 9, 9)
     conv.dilation = conv.padding = (2, 2)
@@ -59,25 +80,29 @@ def test_run_lengths_of_a_patch():
 
 
 @pytest.mark.parametrize("original", [(64, 96), (23, 41), (150, 170)])
-def test_label_maps_equal_the_stock_segmenters(original):
+@pytest.mark.parametrize("backend", ["cpp", "reference"])
+@pytest.mark.parametrize("padding", [(0, 0, 0, 0), (0, 13, 0, 5)])
+def test_label_maps_equal_the_stock_segmenters(original, backend, padding):
     config, _, options = SHORT_RUNS["fpn"]
     stock = randomised(build_model(configure(config, options))).eval()
     images, labels = torch.randn(2, 3, 64, 96), random_labels("seg", (2, 64, 96), "cpu")
     for sample in labels:
-        sample.set_metainfo({"ori_shape": original})
-    with torch.no_grad():
+        sample.set_metainfo({"ori_shape": original, "img_padding_size": padding})
+    with torch.no_grad(), ops.backend(backend):
         assert 1 < len(label_maps._contenders(stock(images)[0])) < 150
         found = streamline(copy.deepcopy(stock), lean_outputs=True).predict(images, copy.deepcopy(labels))
         for ours, expected in zip(found, stock.predict(images, labels), strict=True):
             assert torch.equal(ours.pred_sem_seg.data, expected.pred_sem_seg.data)
 
 
-def test_large_label_maps_equal_the_argmax(monkeypatch):
+@pytest.mark.parametrize("backend", ["cpp", "reference"])
+def test_large_label_maps_equal_the_argmax(backend, monkeypatch):
     scores = torch.randn(1, 12, 9, 11) - torch.arange(12)[:, None, None]
     monkeypatch.setattr(label_maps, "_SCORES_AT_ONCE", 1)
     assert 1 < len(label_maps._contenders(scores[0])) < 12
     expected = F.interpolate(scores, (50, 71), mode="bilinear")[0].argmax(0)
-    assert torch.equal(label_maps._best_classes(scores, (50, 71), False).long(), expected)
+    with ops.backend(backend):
+        assert torch.equal(label_maps._best_classes(scores, (50, 71), False).long(), expected)
 
 
 @pytest.mark.parametrize("size", [(100, 37), (33, 64), (20, 121)])

@@ -11,7 +11,20 @@ from mmcyclemlp import ops
 from mmcyclemlp.ops import functional, reference, selftest
 from mmcyclemlp.ops.backends import kernels
 from mmcyclemlp.ops.cpp import mixer_backward, panels
-from mmcyclemlp.ops.fused import conv, gates, linear, means, mixer, mlp, norm, patches, products, roi_align, shift
+from mmcyclemlp.ops.fused import (
+    conv,
+    gates,
+    linear,
+    means,
+    mixer,
+    mlp,
+    norm,
+    patches,
+    products,
+    resized_scores,
+    roi_align,
+    shift,
+)
 from mmcyclemlp.ops.fused.scratch import release_scratch
 
 from ..helpers import assert_close
@@ -218,6 +231,35 @@ def test_roi_align_matches_torchvision(sampling_ratio, threads):
     upstream = torch.randn_like(expected)
     assert_close(found, expected, 1e-5)
     assert_close(*(torch.autograd.grad(out, x, upstream)[0] for out in (found, expected)), 1e-5)
+
+
+@pytest.mark.parametrize("align_corners", [False, True])
+@pytest.mark.parametrize(
+    ("shape", "size"),
+    [((2, 150, 9, 7), (36, 28)), ((3, 2, 3, 5), (97, 41)), ((1, 16, 20, 30), (7, 30)), ((1, 5, 1, 1), (4, 1))],
+)
+def test_resized_scores_match_resizing_them(shape, size, align_corners, threads):
+    kernels("cpp")
+    scores, labels = (20 * torch.randn(shape)).requires_grad_(), torch.randint(-1, shape[1], (shape[0], *size))
+    exact = scores.detach().double().requires_grad_()
+    resized = F.interpolate(exact, size, mode="bilinear", align_corners=align_corners)
+    expected = F.cross_entropy(resized, labels, ignore_index=-1, reduction="sum")
+    loss, right = resized_scores.cross_entropy(scores, labels, -1, align_corners)
+    assert_close(loss, expected, 1e-6)
+    assert_close(torch.autograd.grad(3 * loss, scores)[0], torch.autograd.grad(3 * expected, exact)[0], 2e-5)
+    assert right == (resized.argmax(1) == labels).sum()
+    matrices = [resized_scores.resizing(n, [m], align_corners) for n, m in zip(shape[2:], size, strict=True)]
+    assert torch.equal(resized_scores.best_classes(scores, *matrices).long(), resized.argmax(1))
+
+
+def test_resized_scores_hide_no_fault():
+    kernels("cpp")
+    scores, labels = torch.randn(1, 3, 2, 2), torch.zeros(1, 8, 8, dtype=torch.int64)
+    with pytest.raises(IndexError, match="label 3, but the model has 3 classes"):
+        resized_scores.cross_entropy(scores, labels + 3, 255, False)
+    for value in (torch.nan, torch.inf):
+        scores[0, 2, 1, 1] = value
+        assert not resized_scores.cross_entropy(scores, labels, 255, False)[0].isfinite()
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

@@ -7,6 +7,7 @@
 #include "panel_linear.h"
 #include "panel_mixer.h"
 #include "panel_mlp.h"
+#include "resized_scores.h"
 #include "roi_align.h"
 #include "shift.h"
 #include "winograd.h"
@@ -39,6 +40,9 @@ TORCH_LIBRARY(mmcyclemlp_cpp, m) {
   define("winograd_products(Tensor planes, Tensor filters, Tensor(a!) out) -> ()", plane_products);
   define("winograd_output(Tensor planes, Tensor? bias, int start, Tensor(a!) map) -> ()", from_planes<OutputTransform>);
   define("winograd_filters_adjoint(Tensor planes, Tensor? bias, int start, Tensor(a!) map) -> ()", from_planes<FilterAdjoint>);
+  define("resized_labels(Tensor scores, Tensor rows, Tensor columns, Tensor(a!) out) -> ()", resized_labels);
+  define("resized_cross_entropy(Tensor scores, Tensor rows, Tensor columns, Tensor labels, int ignored, Tensor(a!) grad, "
+         "Tensor(b!) totals) -> ()", resized_cross_entropy);
   define("roi_align(Tensor map, Tensor rois, float scale, int ratio, Tensor(a!) crops) -> ()", roi_align<true>);
   define("roi_align_backward(Tensor(a!) map, Tensor rois, float scale, int ratio, Tensor crops) -> ()", roi_align<false>);
 }
