@@ -1,8 +1,10 @@
 """What every layer needs from the system: whole files, the count of cores, and a quiet process."""
 
 import atexit
+import ctypes
 import gc
 import os
+import platform
 import sys
 import uuid
 import warnings
@@ -11,6 +13,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from .errors import InputError
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # From glibc's malloc.h.
+_process_is_ours = False
 
 
 @contextmanager
@@ -42,8 +47,20 @@ def cores() -> int:
 
 def set_up_process() -> None:
     """Settings for a process that is all ours: a command, or one of its ranks."""
+    global _process_is_ours
+    _process_is_ours = True
     if not sys.warnoptions:  # Deprecated calls in OpenMMLab, and remarks on metadata, are nothing to mend.
         warnings.filterwarnings("ignore", module=r"mm(engine|cv|det|seg|pretrain)\.|torch\.|PIL\.")
     # Full collections walk every object of torch and OpenMMLab: a second while importing, and more at exit.
     gc.set_threshold(*gc.get_threshold()[:2], 1000)
     atexit.register(gc.freeze)
+
+
+def keep_freed_memory() -> None:
+    """In a process of ours, reuse freed memory as a GPU's allocator does.
+
+    glibc hands each large tensor back to the system, and faulting it in again takes up to a fifth of a CPU step.
+    """
+    if _process_is_ours and platform.libc_ver()[0] == "glibc":
+        for setting, value in ((_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1)):
+            ctypes.CDLL(None).mallopt(setting, value)

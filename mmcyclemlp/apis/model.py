@@ -16,6 +16,7 @@ from ..compat.config import Config, load_config
 from ..compat.imports import import_datasets
 from ..engine.streamline import streamline
 from ..errors import InputError
+from ..system import keep_freed_memory
 from .settings import ConfigSource, blaming_unknown_keys, class_count, configure, lookup, resize_heads, task_of
 from .stored import adopt_stored_settings, stored_config
 
@@ -71,6 +72,8 @@ def load_model(
         torch.empty(0, device=device)
     except (AssertionError, ImportError, RuntimeError) as error:
         raise InputError(f"The device {device!r} cannot be used: {str(error).splitlines()[0][:200]}") from error
+    if torch.device(device).type == "cpu":
+        keep_freed_memory()
     contents = read_checkpoint(checkpoint)
     cfg = configure(stored_config(contents, str(checkpoint)) if config is None else config, cfg_options)
     import_datasets(cfg.default_scope)

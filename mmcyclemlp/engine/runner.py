@@ -22,7 +22,7 @@ from ..compat.config import dicts_in
 from ..data.transforms import with_our_loader
 from ..errors import InputError
 from ..ops import default_backend
-from ..system import cores, replacing
+from ..system import cores, keep_freed_memory, replacing
 from .batches import start_worker
 from .hooks import PlainDataHook, SafeCheckpointHook, SharedStatisticsHook, StrictLoadHook, bare_model
 from .loops import EpochLoop, IterLoop
@@ -65,6 +65,8 @@ class Runner(mmengine.runner.Runner):
         for hook in (_LastMetrics(), PlainDataHook(), SharedStatisticsHook()):
             self.register_hook(hook)
         self.logger.info("Cycle FC runs on the {} back end: {}".format(*default_backend(get_device())))
+        if get_device() == "cpu":
+            keep_freed_memory()
 
     def setup_env(self, env_cfg: dict[str, Any]) -> None:
         # mmengine would select a CUDA device even for gloo.
