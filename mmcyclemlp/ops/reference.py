@@ -75,12 +75,16 @@ def norm_mlp(
     return x + out if add_input else out
 
 
+def branch_softmax(logits: Tensor, branches: int) -> Tensor:
+    """(N, B, C) gates that sum to 1 over the branches, from (N, C * B) logits."""
+    return logits.unflatten(1, (-1, branches)).mT.softmax(1)
+
+
 def mixer_gates(means: Tensor, layers: Sequence[Layer]) -> Tensor:
     """(N, B, C) gates from the ``shifted_means`` of a mixer's input, its B branches and two more layers."""
     *branches, squeeze, expand = layers
     pooled = torch.stack([F.linear(mean, *branch) for mean, branch in zip(means.unbind(1), branches, strict=True)])
-    logits = F.linear(F.gelu(F.linear(pooled.sum(0), *squeeze)), *expand)
-    return logits.unflatten(1, (-1, len(branches))).mT.softmax(1)
+    return branch_softmax(F.linear(F.gelu(F.linear(pooled.sum(0), *squeeze)), *expand), len(branches))
 
 
 def norm_mixer(x: Tensor, offsets: Tensor, layers: Sequence[Layer], eps: float, add_input: bool) -> Tensor:

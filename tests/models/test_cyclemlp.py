@@ -6,6 +6,7 @@ import pytest
 import torch
 from mmengine.registry import MODELS, DefaultScope
 from torch import nn
+from torch._subclasses import FakeTensorMode
 from torch.autograd import forward_ad
 from torch.nn.utils import prune
 
@@ -136,12 +137,25 @@ def test_batched_gradients_of_a_block(threads):
     assert_close(torch.vmap(lambda row: torch.autograd.grad(out, x, row)[0])(torch.eye(8)), one_by_one, 1e-5)
 
 
-def test_a_backward_pass_under_inference_mode():
-    model, x = narrow(), torch.randn(2, 3, 64, 64, requires_grad=True)
-    loss = model(x)[3].pow(3).sum()
+@pytest.mark.skipif(not panels.size(), reason="elsewhere, autocast lowers the gradients of torch's own layers")
+@pytest.mark.parametrize("mode", [torch.inference_mode, lambda: torch.autocast("cpu")])
+def test_the_mode_of_a_backward_pass_changes_nothing(mode):
+    block, x = narrow().stages[0].blocks[0], torch.randn(2, 40, 40, 8, requires_grad=True)
+    loss = block(x).pow(3).sum()
     (expected,) = torch.autograd.grad(loss, x, retain_graph=True)
-    with torch.inference_mode():
+    with mode():
         assert torch.equal(torch.autograd.grad(loss, x)[0], expected)
+
+
+@pytest.mark.parametrize("mixer", ["step7", "swin_style"])
+def test_a_frozen_model_passes_gradients_to_its_input(mixer):
+    assert_matches_reference(narrow(**MIXERS[mixer]).requires_grad_(False), torch.randn(2, 3, 61, 75))
+
+
+def test_drop_path_can_be_traced_without_data():
+    block = narrow(drop_path_rate=0.5).stages[3].blocks[0].train()
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        assert block(torch.randn(4, 9, 9, block.norm1.weight.numel())).shape[:3] == (4, 9, 9)
 
 
 def test_forward_mode_derivatives_are_not_dropped():
@@ -221,12 +235,14 @@ def test_samples_that_drop_a_branch_skip_it(rate, dtype):
 
 @pytest.mark.skipif(not panels.size(), reason="this needs oneDNN on x86")
 @pytest.mark.parametrize("side", [7, 40])
-def test_a_narrow_block_keeps_at_most_three_maps(side, threads):
+@pytest.mark.parametrize("rate", [0, 0.15])
+def test_a_narrow_block_keeps_at_most_three_maps(side, rate, threads):
     block = CycleMLP({"depths": (1,), "channels": (64,)}, out_indices=0).stages[0].blocks[0]
-    kept, x = [], torch.randn(4, side, side, 64, requires_grad=True)
+    block.drop_path.rate = rate
+    kept, x = [], torch.randn(20, side, side, 64, requires_grad=True)
     with torch.autograd.graph.saved_tensors_hooks(lambda t: kept.append(t) or t, lambda t: t):
         block(x)
-    assert 2 < sum(t.numel() for t in kept if not isinstance(t, nn.Parameter)) / x.numel() < 3.1
+    assert 2 * (1 - 2 * rate) < sum(t.numel() for t in kept if not isinstance(t, nn.Parameter)) / x.numel() < 3.1
 
 
 def test_weights_and_offsets_changed_in_place_take_effect():

@@ -6,9 +6,8 @@ from torch import Tensor, nn
 from torch.nn.modules import module as all_modules
 
 from ...ops import functional
+from ...ops.fused.rules import PLAIN_TYPES
 from .mlp import MLP
-
-_PLAIN_WEIGHTS = (nn.Parameter, Tensor, type(None))
 
 
 def is_stock(module: nn.Module, kind: type) -> bool:
@@ -16,7 +15,7 @@ def is_stock(module: nn.Module, kind: type) -> bool:
     if type(module) is not kind or "forward" in module.__dict__:
         return False
     for weight in module._parameters.values():  # Quantisers swap in tensor subclasses.
-        if type(weight) not in _PLAIN_WEIGHTS:
+        if type(weight) not in PLAIN_TYPES:
             return False
     return not (
         module._forward_hooks

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ...ops import backend_for, functional
+from ...ops import backend_for, functional, reference
 from ...ops.backends import REFERENCE
 from ...ops.fused import mixer as fused
 from .cycle_fc import CycleFC
@@ -29,7 +29,7 @@ class CycleMixer(nn.Module):
         self.proj = nn.Linear(channels, channels)
 
     def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
-        if backend_for(x) != REFERENCE and self._should_fold(x) and self._is_linear():
+        if backend_for(x) != REFERENCE and self.should_fold(x) and self._is_linear():
             return self._folded(x, residual)
         outputs = [self._run_branch(i, x) for i in range(len(self.branches))]
         if self.gate is None:
@@ -46,7 +46,7 @@ class CycleMixer(nn.Module):
     def _gates(self, pooled: Tensor) -> Tensor:
         """(N, B, C) weights that sum to 1 over the branches, from the (N, C) mean of the branches' sum."""
         assert self.gate is not None
-        return self.gate(pooled).unflatten(1, (-1, len(self.branches))).mT.softmax(1)
+        return reference.branch_softmax(self.gate(pooled), len(self.branches))
 
     def _is_linear(self) -> bool:
         """Whether everything but the gates is a stock linear layer, so that we may work from the weights."""
@@ -54,7 +54,15 @@ class CycleMixer(nn.Module):
             is_stock(branch, CycleFC) or is_stock(branch, nn.Linear) for branch in self.branches
         )
 
-    def _should_fold(self, x: Tensor) -> bool:
+    def stock_layers(self) -> list[nn.Module] | None:
+        """The projection, the branches and the gates' layers, unless any is not a stock linear one."""
+        gate = self.gate
+        if not (self._is_linear() and (gate is None or is_stock_mlp(gate))):
+            return None
+        return [self.proj, *self.branches, *(() if gate is None else (gate.fc1, gate.fc2))]
+
+    def should_fold(self, x: Tensor) -> bool:
+        """Whether the map is large enough to repay making one matrix of all the layers."""
         batch, height, width, channels = x.shape
         pixels_per_matrix = height * width * (batch if self.gate is None else min(batch, 1))
         return pixels_per_matrix >= _FOLD_PIXELS_PER_CHANNEL * channels
@@ -80,17 +88,16 @@ class CycleMixer(nn.Module):
 
 def add_mixer(x: Tensor, norm: nn.LayerNorm, mixer: Any, drop: nn.Module) -> Tensor:
     """``x + drop(mixer(norm(x)))``."""
-    stock = x.is_cpu and is_stock_norm(norm) and is_stock(mixer, CycleMixer) and mixer._is_linear()
-    if not (stock and ((gate := mixer.gate) is None or is_stock_mlp(gate))):
+    stock = x.is_cpu and is_stock_norm(norm) and is_stock(mixer, CycleMixer)
+    layers = mixer.stock_layers() if stock else None
+    if layers is None:
         return add_branch(x, norm, mixer, CycleMixer, drop)
-    branches = list(mixer.branches)
-    layers = [norm, mixer.proj, *branches, *(() if gate is None else (gate.fc1, gate.fc2))]
-    parameters = [tensor for layer in layers for tensor in (layer.weight, layer.bias)]
+    parameters = [tensor for layer in (norm, *layers) for tensor in (layer.weight, layer.bias)]
 
     def branch(x: Tensor, add_input: bool) -> Tensor:
         if not fused.suits(x, parameters, backend_for(x)):
             return mixer(apply_norm(norm, x), x if add_input else None)
-        offsets = [layer.offsets if type(layer) is CycleFC else None for layer in branches]
-        return fused.norm_mixer(x, offsets, parameters, norm.eps, add_input, mixer._should_fold(x))
+        offsets = [layer.offsets if type(layer) is CycleFC else None for layer in mixer.branches]
+        return fused.norm_mixer(x, offsets, parameters, norm.eps, add_input, mixer.should_fold(x))
 
     return add_stock_branch(x, branch, drop)

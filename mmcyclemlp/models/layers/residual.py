@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from ...ops import backend_for, functional
+from ...ops.fused.rules import is_traced
 from .fusion import apply_norm, is_stock, is_stock_mlp, is_stock_norm
 
 
@@ -44,12 +44,12 @@ def add_stock_branch(x: Tensor, branch: Callable[[Tensor, bool], Tensor], drop: 
     if _is_idle(drop):
         return branch(x, True)
     # A CPU need not compute what is dropped. A GPU would have to wait for the draw.
-    if not (is_stock(drop, DropPath) and backend_for(x) == "cpp") or torch.compiler.is_compiling():
+    if not (is_stock(drop, DropPath) and backend_for(x) == "cpp") or is_traced():
         return x + drop(branch(x, False))
-    kept, scale = drop.draw(x).nonzero().flatten(), 1 / (1 - drop.rate)
-    if len(kept) == len(x):
-        return x.add(branch(x, False), alpha=scale)
-    return x.index_add(0, kept, branch(x.index_select(0, kept), False).to(x.dtype), alpha=scale)
+    kept = drop.draw(x).nonzero().flatten()
+    part = x if len(kept) == len(x) else x.index_select(0, kept)
+    out = part.add(branch(part, False), alpha=1 / (1 - drop.rate))
+    return out if part is x else x.to(out.dtype).index_put((kept,), out)  # index_add would keep `out` for backward.
 
 
 def add_branch(x: Tensor, norm: nn.LayerNorm, branch: nn.Module, kind: type, drop: nn.Module) -> Tensor:

@@ -40,6 +40,7 @@ class MixerBackward:
         self.cpp: Any = kernels("cpp")  # Its norm_backward also takes a residual.
         self.norm, (self.projection, _), *rest = layers
         branches, self.channels = columns.offsets.shape[:2]
+        self.gated = len(rest) > branches
         self.weights = grad.new_empty(branches, self.channels, self.channels)
         for (weight, _), transposed in zip(rest, self.weights, strict=False):
             _library.transposed_copy.default(weight, transposed)
@@ -56,23 +57,24 @@ class MixerBackward:
     def _gates_and_bias(self, branches: int) -> tuple[Tensor, Tensor]:
         (projection, projection_bias), *layers = self.leaves
         ones = self.grad.new_ones(1, branches, self.channels, requires_grad=True)
-        gates = reference.mixer_gates(self.means, layers) if len(layers) > branches else ones
+        gates = reference.mixer_gates(self.means, layers) if self.gated else ones
         biases = torch.stack([torch.zeros_like(ones[0, 0]) if bias is None else bias for _, bias in layers[:branches]])
         # The projection's input, if that was kept, has the biases in it already.
         return gates, F.linear(
             (gates * biases).sum(1), projection if self.fold else projection.detach(), projection_bias
         )
 
-    def gradients(self, x: Tensor, eps: float, add_input: bool) -> list[Tensor | None]:
-        """Those of ``x``, and of each layer's weight and bias in turn."""
-        buffer = x.new_empty(x.shape)
-        self.cpp.norm(x, *self.norm, eps, buffer)
-        gate_grad, weight_grads = self._product_grads(buffer)
-        bias_grad = self.grad.view(len(self.gates), -1, self.channels).sum(1)
-        torch.autograd.backward(self.small_results, (gate_grad, bias_grad))
-        grads = [leaf if leaf is None else leaf.grad for layer in self.leaves for leaf in layer]
-        for i, total in enumerate(weight_grads):
-            grads[2 * i] = total if (part := grads[2 * i]) is None else part.add_(total)
+    def gradients(self, x: Tensor, eps: float, add_input: bool, train_weights: bool) -> list[Tensor | None]:
+        """Those of ``x`` and of each layer's weight and bias in turn; past the norm, only if ``train_weights``."""
+        buffer, weight_grads = x.new_empty(x.shape), list[Tensor]()
+        if train_weights or self.gated:
+            self.cpp.norm(x, *self.norm, eps, buffer)
+            gate_grad, weight_grads = self._product_grads(buffer, train_weights)
+            bias_grad = self.grad.view(len(self.gates), -1, self.channels).sum(1)
+            torch.autograd.backward(self.small_results, (gate_grad, bias_grad))
+        for (weight, _), total in zip(self.leaves, weight_grads, strict=False):
+            weight.grad = total if weight.grad is None else weight.grad.add_(total)
+        grads = [leaf.grad if train_weights and leaf is not None else None for layer in self.leaves for leaf in layer]
         self._write_normed_grad(buffer)
         rows, residual = buffer.flatten(0, 2), self.grad if add_input else None
         return [buffer, *self.cpp.norm_backward(rows, x.flatten(0, 2), self.norm[0], eps, rows, residual), *grads]
@@ -86,7 +88,7 @@ class MixerBackward:
         _library.gated_weights.default(self.weights, gates, self.columns.places, out)
         return out
 
-    def _product_grads(self, normed: Tensor) -> tuple[Tensor, list[Tensor]]:
+    def _product_grads(self, normed: Tensor, train_weights: bool) -> tuple[Tensor, list[Tensor]]:
         """What the products give to the gates, and to the weights of the projection and the branches."""
         channels, width = self.channels, self.columns.count
         upstream = self.upstream.view(len(self.gates), -1, channels)
@@ -100,23 +102,23 @@ class MixerBackward:
                 shifted = scratch(0, normed, len(gates), rows.stop - rows.start, width)
                 self.columns.spread(normed, images.start * pixels + rows.start, shifted.flatten(0, 1))
                 multiply(shifted.mT, upstream[images, rows], total, add=rows.start > 0)
-            if self.fold:
+            if self.fold and train_weights:
                 multiply(total.flatten(0, 1).T, self._matrices(gates).flatten(0, 1), projection_grad, add=True)
+            if self.fold:
                 total = panels.linear(total, None, self.projection.T[None], None, None, scratch(0, total, *total.shape))
             sums = gates.new_zeros(_CHUNKS, *gates.shape)
             _library.gated_weights_backward.default(total, self.weights, gates, self.columns.places, weight_grad, sums)
             gate_grads.append(sums.sum(0))
-        if not self.fold:
+        if train_weights and not self.fold:
             multiply(self.grad.flatten(0, 2).T, self.kept, projection_grad)
         return torch.cat(gate_grads), [projection_grad, *panels.dense_matrices(weight_grad.mT)]
 
     def _write_normed_grad(self, out: Tensor) -> None:
         batch, height, width, _ = out.shape
         # A mean's gradient is the same at each pixel of its column: a bias.
-        bias = self.means.grad
-        bias = None if bias is None else self.columns.merge(bias.flatten(1)[None] / (height * width))[0]
+        bias = self.columns.merge(self.means.grad.flatten(1)[None] / (height * width))[0] if self.gated else None
         for images in self._batches(batch, height * width):  # Whole images, since pixels collect from their neighbours.
-            groups = slice(None) if bias is None else images
+            groups = images if self.gated else slice(None)
             matrices = self.kept[groups].mT if self.fold else self._matrices(self.gates[groups])
             tile = scratch(0, out, images.stop - images.start, height, width, self.columns.count)
             panels.linear(self.upstream[images], None, matrices, None if bias is None else bias[images], None, tile)

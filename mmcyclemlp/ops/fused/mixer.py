@@ -1,4 +1,4 @@
-"""Norm, mixer and residual as one step, for float32 on panels. It keeps its input and at most one more map's worth."""
+"""Norm, mixer and residual as one step, for float32 on panels. It keeps no branch's output for backward."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +9,7 @@ from torch import Tensor
 from .. import reference
 from ..cpp import panels, taps
 from ..cpp.mixer_backward import MixerBackward
-from .rules import differentiate, is_beyond_kernels, is_plain, is_recorded
+from .rules import differentiate, is_autocast, is_beyond_kernels, is_plain, is_recorded
 
 # The backward pass has a matrix for each image. On smaller maps, that costs more than its product.
 _MAX_CHANNELS_PER_PIXEL = 16
@@ -21,6 +21,7 @@ def suits(x: Tensor, parameters: Sequence[Tensor | None], backend: str) -> bool:
     batch, height, width, channels = x.shape
     return (
         is_plain(x, *parameters)
+        and not is_autocast()
         and panels.suit(backend, batch * height * width, x, *parameters)
         and (_MAX_CHANNELS_PER_PIXEL * height * width >= channels or not is_recorded(x, *parameters))
     )
@@ -66,6 +67,7 @@ class _NormMixer(torch.autograd.Function):
 
         if is_beyond_kernels(grad) or not is_plain(grad):
             return None, *differentiate(specification, [x, *parameters], ctx.needs_input_grad[1:], grad)
-        with torch.inference_mode(False), torch.no_grad():  # Part of the work is autograd's.
+        # Part of the work is autograd's, in float32 like the forward pass.
+        with torch.inference_mode(False), torch.no_grad(), torch.autocast("cpu", enabled=False):
             backward = MixerBackward(grad.contiguous(), columns, _layers(parameters), fold, means, kept)
-            return None, *backward.gradients(x, eps, add_input)
+            return None, *backward.gradients(x, eps, add_input, train_weights=any(ctx.needs_input_grad[4:]))

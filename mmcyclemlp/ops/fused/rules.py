@@ -8,14 +8,22 @@ from torch import Tensor
 from torch.library import CustomOpDef
 
 _autocast_rules = torch.library.Library("mmcyclemlp", "FRAGMENT")
-_PLAIN_TYPES = {Tensor, torch.nn.Parameter, type(None)}
+PLAIN_TYPES = {Tensor, torch.nn.Parameter, type(None)}
+
+
+def is_traced() -> bool:
+    """Whether a compiler or a dispatch mode is watching the ops."""
+    return torch.compiler.is_compiling() or bool(torch._C._len_torch_dispatch_stack())
 
 
 def is_plain(*tensors: Tensor | None) -> bool:
-    """Whether no autocast, tracer or tensor subclass needs to see an op on ``tensors``."""
-    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() or torch._C._is_any_autocast_enabled():
-        return False
-    return _PLAIN_TYPES.issuperset(map(type, tensors))
+    """Whether no tracer or tensor subclass needs to see an op on ``tensors``."""
+    return not is_traced() and PLAIN_TYPES.issuperset(map(type, tensors))
+
+
+def is_autocast() -> bool:
+    """Whether autocast is on, for any device."""
+    return torch._C._is_any_autocast_enabled()
 
 
 def is_recorded(*tensors: Tensor | None) -> bool:
@@ -26,7 +34,8 @@ def is_recorded(*tensors: Tensor | None) -> bool:
 def call(op: CustomOpDef, *args: object) -> Any:
     """``op(*args)``, without the dispatcher where it has nothing to do: it costs as much as a small kernel."""
     tensors = [arg for arg in args if isinstance(arg, Tensor)]
-    return op._init_fn(*args) if is_plain(*tensors) and not is_recorded(*tensors) else op(*args)
+    direct = is_plain(*tensors) and not (is_autocast() or is_recorded(*tensors))
+    return op._init_fn(*args) if direct else op(*args)
 
 
 def is_beyond_kernels(grad: Tensor) -> bool:
