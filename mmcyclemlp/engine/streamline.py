@@ -3,23 +3,39 @@
 import importlib
 import sys
 
+import torch
 from torch import Tensor, nn
 
-from ..ops import functional
+from ..models.layers.downsample import PatchConv
+from ..ops import functional, reference
+from ..ops.fused.products import prefers_onednn
+from ..ops.fused.rules import is_plain
+
+_WIDE_INPUTS = 8192  # A box head's first layer has more, and no layer of our backbones does.
 
 
-class Conv3x3(nn.Conv2d):
-    """A plain 3x3 convolution that takes Winograd's method on the CPU."""
+class PlainConv(nn.Conv2d):
+    """On the CPU, takes Winograd's method for a 3x3 window, and avoids a fault of strided bfloat16."""
 
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        if not _is_plain_3x3(self):
-            return super()._conv_forward(input, weight, bias)
-        return functional.conv3x3(input, weight, bias)
+        (stride, across), padding = self.stride, self.padding[0]
+        plain = (self.dilation, self.groups, self.padding_mode) == ((1, 1), 1, "zeros")
+        if plain and stride == across and self.padding == (padding, padding):
+            if stride > 1:
+                return reference.strided_conv(input, weight, bias, stride, int(padding))
+            if (self.kernel_size, padding) == ((3, 3), 1):
+                return functional.conv3x3(input, weight, bias)
+        return super()._conv_forward(input, weight, bias)
 
 
-def _is_plain_3x3(module: nn.Conv2d) -> bool:
-    geometry = (module.kernel_size, module.stride, module.padding, module.dilation, module.groups, module.padding_mode)
-    return geometry == ((3, 3), (1, 1), (1, 1), (1, 1), 1, "zeros")
+class WideLinear(nn.Linear):
+    """Takes our product where torch's leaves AVX-512 unused."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        fits = input.ndim == 2 and input.is_cpu and input.dtype == self.weight.dtype == torch.float32
+        if not (fits and is_plain(input, self.weight) and prefers_onednn() and not torch.is_autocast_enabled("cpu")):
+            return super().forward(input)
+        return functional.shift_linear(input, None, self.weight[None], None if self.bias is None else self.bias[None])
 
 
 def streamline(model: nn.Module, lean_outputs: bool) -> nn.Module:
@@ -27,12 +43,15 @@ def streamline(model: nn.Module, lean_outputs: bool) -> nn.Module:
 
     With ``lean_outputs``, instance masks come out run-length coded, and a segmenter returns no ``seg_logits``.
     """
-    subclasses: dict[type, type] = {}
+    subclasses: dict[type, type] = {nn.Conv2d: PlainConv}
     for library, ours in (("mmdet.models", ".detection"), ("mmseg.models", ".segmentation")):
         if library in sys.modules:  # Importing one that the model does not use would cost seconds.
             parts = importlib.import_module(ours, __package__)
             subclasses |= parts.SUBCLASSES | (parts.LEAN_OUTPUTS if lean_outputs else {})
+    fused = {module.proj for module in model.modules() if isinstance(module, PatchConv)}  # These must stay stock.
     for module in model.modules():
-        plain = type(module) is nn.Conv2d and _is_plain_3x3(module)
-        module.__class__ = Conv3x3 if plain else subclasses.get(type(module), type(module))
+        if type(module) is nn.Linear and module.in_features > _WIDE_INPUTS:
+            module.__class__ = WideLinear
+        elif module not in fused:
+            module.__class__ = subclasses.get(type(module), type(module))
     return model

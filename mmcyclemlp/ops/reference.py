@@ -48,9 +48,19 @@ def gated_sum(branches: Sequence[Tensor], gates: Tensor) -> Tensor:
     return sum(terms[1:], terms[0])
 
 
+def strided_conv(x: Tensor, weight: Tensor, bias: Tensor | None, stride: int, padding: int) -> Tensor:
+    """``F.conv2d``. For an output one column wide, oneDNN's bfloat16 gives the weight a gradient of stray memory."""
+    lowered = x.is_cpu and (x.dtype == torch.bfloat16 or torch.is_autocast_enabled("cpu"))
+    if not (lowered and x.shape[-1] < weight.shape[3] + stride and x.dtype != torch.float64):
+        return F.conv2d(x, weight, bias, stride, padding)
+    with torch.autocast("cpu", enabled=False):
+        return F.conv2d(x.float(), weight.float(), None if bias is None else bias.float(), stride, padding).to(x.dtype)
+
+
 def patch_conv(x: Tensor, weight: Tensor, bias: Tensor | None, stride: int, padding: int) -> Tensor:
     """A convolution with (O, C, height, width) filters."""
-    return F.conv2d(x.contiguous().permute(0, 3, 1, 2), weight, bias, stride, padding).permute(0, 2, 3, 1).contiguous()
+    out = strided_conv(x.contiguous().permute(0, 3, 1, 2), weight, bias, stride, padding)
+    return out.permute(0, 2, 3, 1).contiguous()
 
 
 def layer_norm(x: Tensor, weight: Tensor, bias: Tensor | None, eps: float) -> Tensor:

@@ -20,6 +20,7 @@ from mmcyclemlp.engine import chunked, label_maps
 from mmcyclemlp.engine.coco_metric import CocoMetric
 from mmcyclemlp.engine.detection import _code_patch
 from mmcyclemlp.engine.streamline import streamline
+from mmcyclemlp.models.layers.downsample import PatchConv
 from mmcyclemlp.ops.cpp import panels
 from mmcyclemlp.ops.fused import conv
 
@@ -68,6 +69,28 @@ def test_a_convolution_that_is_edited_afterwards():
     conv, x = streamline(torch.nn.Conv2d(4, 4, 3, padding=1), lean_outputs=False), torch.randn(1, 4, 9, 9)
     conv.dilation = conv.padding = (2, 2)
     assert torch.equal(conv(x), F.conv2d(x, conv.weight, conv.bias, padding=2, dilation=2))
+
+
+@pytest.mark.parametrize(("geometry", "width"), [((3, 2, 1), 1), ((7, 4, 2), 3)])
+@pytest.mark.parametrize("in_backbone", [False, True])
+def test_a_strided_convolution_of_one_column_has_its_gradient_under_autocast(geometry, width, in_backbone):
+    layer = streamline((PatchConv if in_backbone else torch.nn.Conv2d)(16, 16, *geometry), lean_outputs=False)
+    x, weight = torch.randn(2, 16, 5, width), next(layer.parameters())
+    with torch.autocast("cpu"):
+        found = layer(x.permute(0, 2, 3, 1) if in_backbone else x)
+    expected = F.conv2d(x.double(), weight.double(), None, *geometry[1:])
+    assert_close(*(torch.autograd.grad(out.sum(), weight)[0] for out in (found, expected)), 1e-5)
+
+
+@pytest.mark.parametrize("rows", [0, 3, 200])
+def test_a_wide_linear_layer(rows, monkeypatch):
+    monkeypatch.setitem(streamline.__globals__, "prefers_onednn", lambda: True)
+    stock, x = torch.nn.Linear(9000, 11), torch.randn(rows, 9000, requires_grad=True)
+    results = []
+    for layer in (streamline(copy.deepcopy(stock), lean_outputs=False), stock):
+        out = layer(x)
+        results.append([out, *torch.autograd.grad(out.square().sum(), [x, *layer.parameters()])])
+    torch.testing.assert_close(*results, rtol=1e-3, atol=1e-3)
 
 
 def test_run_lengths_of_a_patch():

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from ...ops import backend_for
 from ...ops.backends import REFERENCE
 from ...ops.kernels import wide_dtype
+from ...ops.reference import strided_conv
 from .fusion import apply_linear, is_stock, is_stock_norm
 from .mlp import MLP
 from .residual import DropPath, add_mlp
@@ -40,9 +41,8 @@ class SoftSplit:
     def convolve(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         """``F.linear(unfold(x), weight, bias)``, without the patches."""
         filters = weight.unflatten(1, (-1, self.kernel, self.kernel))
-        return F.conv2d(
-            x.contiguous(memory_format=torch.channels_last), filters, bias, self.stride, self.padding
-        ).permute(0, 2, 3, 1)
+        x = x.contiguous(memory_format=torch.channels_last)
+        return strided_conv(x, filters, bias, self.stride, self.padding).permute(0, 2, 3, 1)
 
     def variances(self, x: Tensor) -> Tensor:
         """(N, H', W', 1): the variance within each patch."""
