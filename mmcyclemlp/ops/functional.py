@@ -9,7 +9,7 @@ from torch import Tensor
 from . import reference
 from .backends import REFERENCE, backend_for
 from .fused import conv, gates, linear, means, mlp, norm, patches, shift
-from .fused.rules import call, is_recorded
+from .fused.rules import call, is_cast, is_recorded
 
 
 def _check(x: Tensor, offsets: Tensor) -> None:
@@ -68,7 +68,7 @@ def gated_sum(branches: Sequence[Tensor], weights: Tensor) -> Tensor:
 def patch_conv(x: Tensor, weight: Tensor, bias: Tensor | None, stride: int, padding: int) -> Tensor:
     """See ``reference.patch_conv``."""
     inputs = (x, weight, bias, stride, padding)
-    if backend_for(x) == "cpp" and not torch.is_autocast_enabled("cpu") and patches.suits(*inputs):
+    if backend_for(x) == "cpp" and not is_cast(x, weight, bias) and patches.suits(*inputs):
         return call(patches.patch_conv, *inputs)
     return reference.patch_conv(*inputs)
 

@@ -4,6 +4,7 @@ import torch
 
 from . import functional, reference
 from .backends import REFERENCE, backend, backend_for, default_backend
+from .cpp import panels
 from .fused import mixer
 from .offsets import cycle_offsets
 
@@ -37,10 +38,19 @@ def run_every_kernel(device: str, dtype: torch.dtype, cpu_kernels: bool = False)
         parameters = [tensor for layer in layers for tensor in layer]
         for fold in (False, True):
             if mixer.suits(out, parameters, backend_for(out)):
-                out = mixer.norm_mixer(out, list(offsets), parameters, 1e-5, True, fold)
+                out = mixer.norm_mixer(out, list(offsets), parameters, 1e-5, True, fold)(out)
             else:
                 out = reference.norm_mixer(out, offsets, layers, 1e-5, True)
     return [out.detach(), *torch.autograd.grad(out.square().sum(), leaves)]
+
+
+def _product_under_autocast() -> tuple[torch.Tensor, torch.Tensor]:
+    """A product on bfloat16 panels and in float64, of numbers that bfloat16 holds exactly."""
+    generator = torch.Generator().manual_seed(0)
+    shapes = (99 * torch.get_num_threads(), 67), (1, 35, 67)
+    x, weight = (torch.randint(-99, 99, shape, generator=generator).float() for shape in shapes)
+    with torch.autocast("cpu"):
+        return functional.shift_linear(x, None, weight, None), x.double() @ weight[0].double().T
 
 
 def largest_error(device: str) -> float:
@@ -50,5 +60,8 @@ def largest_error(device: str) -> float:
         expected = run_every_kernel("cpu", torch.float64, cpu_kernels)
     with backend(default_backend(device)[0]):
         found = run_every_kernel(device, torch.float32, cpu_kernels)
-    errors = [(a.cpu() - b).abs().max() / b.abs().max() for a, b in zip(found, expected, strict=True)]
+    pairs = list(zip(found, expected, strict=True))
+    if default_backend(device)[0] == "cpp" and panels.size():
+        pairs.append(_product_under_autocast())
+    errors = [(a.cpu() - b).abs().max() / b.abs().max() for a, b in pairs]
     return float(torch.stack(errors).max())

@@ -318,6 +318,25 @@ def test_mixed_precision(device, dtype):
         assert torch.cosine_similarity(a.flatten().float(), b.flatten(), 0) > 0.99
 
 
+@pytest.mark.parametrize("mixer", MIXERS)
+def test_inference_under_autocast(mixer, threads):
+    model, x = narrow(**MIXERS[mixer]).eval(), torch.randn(2, 3, 61, 75)
+    with torch.no_grad():
+        with torch.autocast("cpu"):
+            found = model(x)
+        for a, b in zip(found, model.double()(x.double()), strict=True):
+            assert (a - b).norm() < 0.03 * b.norm()
+
+
+@pytest.mark.parametrize("part", ["", "norm1", "mixer.proj", "mixer.gate.act", "norm2", "mlp.fc2", "drop_path"])
+def test_a_hook_in_a_late_block_runs_without_gradients(part):
+    model, calls = CycleMLP({"depths": (3,), "channels": (8,)}, out_indices=0).eval(), []
+    model.stages[0].blocks[2].get_submodule(part).register_forward_hook(lambda *_: calls.append(1))
+    with torch.no_grad():
+        model(torch.randn(1, 3, 128, 128))
+    assert calls
+
+
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_compiles_whole_and_keeps_its_keys(device):
     model = narrow(arch={"depths": (1, 1), "channels": (8, 24)}, out_indices=(0, 1), with_cp=True).to(device)

@@ -99,6 +99,7 @@ def test_many_tiles_on_each_product_library(name, library, monkeypatch, threads)
         pytest.skip("this needs oneDNN on x86")
     monkeypatch.setattr(kernels("cpp"), "tile_rows", lambda width: 70)
     monkeypatch.setattr(products, "prefers_onednn", lambda: library == "onednn")
+    monkeypatch.setattr(panels, "prefers_onednn", lambda: name != "shared")
     monkeypatch.setattr(panels, "_fewest_pixels", lambda: 1 if library == "panels" else 1 << 60)
     for size in (MAPS[1], MAPS[2], WIDE_MAP):
         compare(name, size, "cpp", "cpu", torch.float32)
@@ -121,6 +122,33 @@ def test_patch_conv_matches_convolution(shape, window, stride, padding, monkeypa
 
 
 @pytest.mark.skipif(not panels.size(), reason="this needs oneDNN on x86")
+@pytest.mark.parametrize("onednn", [False, True])
+@pytest.mark.parametrize("shape", [(1, 1, 1, 1), (3, 600, 147, 35), (2, 17, 64, 130)])
+def test_transposed_products(shape, onednn, monkeypatch, threads):
+    kernels("cpp")
+    monkeypatch.setattr(panels, "prefers_onednn", lambda: onednn)
+    batch, depth, rows, columns = shape
+    left, right = torch.randn(batch, depth + 3, rows)[:, 3:], torch.randn(batch, depth + 1, columns)[:, :-1]
+    out, expected = torch.full((batch, rows, columns), torch.nan), left.double().mT @ right.double()
+    for times in (1, 2):
+        panels.transposed_product(left, right, out, add=times > 1)
+        assert_close(out, times * expected, 1e-5)
+
+
+@pytest.mark.skipif(not panels.size(), reason="this needs oneDNN on x86")
+@pytest.mark.parametrize("inputs", [1, 32, 67, 1601])
+def test_products_under_autocast_round_their_operands_only(inputs, threads):
+    x, weight, residual = torch.randn(3, 5, 9, inputs), torch.randn(3, 21, inputs), torch.randn(3, 5, 9, 21)
+    x.view(torch.int32).bitwise_or_(1)  # No ties, which panels round away from zero.
+    x[0, 0, 0, 0], x[1, 0, 0, -1] = torch.tensor(-1, dtype=torch.int32).view(torch.float32), torch.inf
+    kind = torch.bfloat16 if products.cpu_multiplies(torch.bfloat16) else torch.float32
+    expected = reference.shift_linear(x.to(kind).double(), None, weight.to(kind).double(), None, residual.double())
+    with torch.autocast("cpu"):
+        found = functional.shift_linear(x, None, weight, None, residual)
+    torch.testing.assert_close(found, expected.float(), rtol=1e-4, atol=1e-4, equal_nan=True)
+
+
+@pytest.mark.skipif(not panels.size(), reason="this needs oneDNN on x86")
 def test_an_mlp_of_more_pixels_than_one_product_takes(threads):
     compare("mlp", (2, 29, 31, 70, 3), "cpp", "cpu", torch.float32)
 
@@ -140,7 +168,7 @@ def test_a_whole_mixer(size, at_once, fold, gated, monkeypatch, threads):
     shapes += [(5, channels), (5,), (3 * channels, 5), (3 * channels,)] if gated else []
     found = [s and (torch.randn(s) / (s[1] ** 0.5 if len(s) == 2 else 1)).requires_grad_() for s in shapes]
     exact = [t if t is None else t.detach().double().requires_grad_() for t in found]
-    out = mixer.norm_mixer(found[0], [*offsets[:2], None], found[1:], 1e-5, add_input, fold)
+    out = mixer.norm_mixer(found[0], [*offsets[:2], None], found[1:], 1e-5, add_input, fold)(found[0])
     layers = list(zip(exact[1::2], exact[2::2], strict=True))
     expected, upstream = reference.norm_mixer(exact[0], offsets, layers, 1e-5, add_input), torch.randn_like(out)
     out.backward(upstream)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from ...ops import backend_for, functional, reference
 from ...ops.backends import REFERENCE
+from ...ops.cpp.panels import Step
 from ...ops.fused import mixer as fused
 from .cycle_fc import CycleFC
 from .fusion import apply_linear, apply_norm, is_stock, is_stock_mlp, is_stock_norm
@@ -86,18 +87,32 @@ class CycleMixer(nn.Module):
         return functional.shift_linear(x, offsets, weight, self.proj(bias.sum(1)), residual)
 
 
-def add_mixer(x: Tensor, norm: nn.LayerNorm, mixer: Any, drop: nn.Module) -> Tensor:
-    """``x + drop(mixer(norm(x)))``."""
+def _stock_parameters(x: Tensor, norm: nn.LayerNorm, mixer: Any) -> list[Tensor | None] | None:
     stock = x.is_cpu and is_stock_norm(norm) and is_stock(mixer, CycleMixer)
     layers = mixer.stock_layers() if stock else None
-    if layers is None:
+    return layers and [tensor for layer in (norm, *layers) for tensor in (layer.weight, layer.bias)]
+
+
+def _fused(x: Tensor, norm: nn.LayerNorm, mixer: Any, parameters: Any, add_input: bool) -> Step | None:
+    if not fused.suits(x, parameters, backend_for(x)):
+        return None
+    offsets = [layer.offsets if type(layer) is CycleFC else None for layer in mixer.branches]
+    return fused.norm_mixer(x, offsets, parameters, norm.eps, add_input, mixer.should_fold(x))
+
+
+def add_mixer(x: Tensor, norm: nn.LayerNorm, mixer: Any, drop: nn.Module) -> Tensor:
+    """``x + drop(mixer(norm(x)))``."""
+    if not (parameters := _stock_parameters(x, norm, mixer)):
         return add_branch(x, norm, mixer, CycleMixer, drop)
-    parameters = [tensor for layer in (norm, *layers) for tensor in (layer.weight, layer.bias)]
 
     def branch(x: Tensor, add_input: bool) -> Tensor:
-        if not fused.suits(x, parameters, backend_for(x)):
-            return mixer(apply_norm(norm, x), x if add_input else None)
-        offsets = [layer.offsets if type(layer) is CycleFC else None for layer in mixer.branches]
-        return fused.norm_mixer(x, offsets, parameters, norm.eps, add_input, mixer.should_fold(x))
+        step = _fused(x, norm, mixer, parameters, add_input)
+        return step(x.contiguous()) if step else mixer(apply_norm(norm, x), x if add_input else None)
 
     return add_stock_branch(x, branch, drop)
+
+
+def plan_mixer(x: Tensor, norm: nn.LayerNorm, mixer: Any) -> Step | None:
+    """``add_mixer`` with an idle ``drop`` as one kernel for inputs like ``x``, if there is one."""
+    parameters = _stock_parameters(x, norm, mixer)
+    return _fused(x, norm, mixer, parameters, True) if parameters else None

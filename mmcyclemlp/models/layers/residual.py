@@ -6,6 +6,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from ...ops import backend_for, functional
+from ...ops.cpp import panels
 from ...ops.fused.rules import is_traced
 from .fusion import apply_norm, is_stock, is_stock_mlp, is_stock_norm
 
@@ -32,7 +33,7 @@ class DropPath(nn.Module):
         return f"rate={self.rate}"
 
 
-def _is_idle(drop: nn.Module) -> bool:
+def is_idle(drop: nn.Module) -> bool:
     """Whether ``drop`` would return its input, so that the residual sum can be fused."""
     if is_stock(drop, nn.Dropout):
         return not drop.training
@@ -41,7 +42,7 @@ def _is_idle(drop: nn.Module) -> bool:
 
 def add_stock_branch(x: Tensor, branch: Callable[[Tensor, bool], Tensor], drop: Any) -> Tensor:
     """``x + drop(branch(x, False))``, for a branch that nobody has hooked. ``branch(x, True)`` adds ``x`` itself."""
-    if _is_idle(drop):
+    if is_idle(drop):
         return branch(x, True)
     # A CPU need not compute what is dropped. A GPU would have to wait for the draw.
     if not (is_stock(drop, DropPath) and backend_for(x) == "cpp") or is_traced():
@@ -55,7 +56,7 @@ def add_stock_branch(x: Tensor, branch: Callable[[Tensor, bool], Tensor], drop: 
 def add_branch(x: Tensor, norm: nn.LayerNorm, branch: nn.Module, kind: type, drop: nn.Module) -> Tensor:
     """``x + drop(branch(norm(x)))``. A stock branch of this ``kind`` adds its ``residual`` argument itself."""
     normed = apply_norm(norm, x)
-    return branch(normed, residual=x) if _is_idle(drop) and is_stock(branch, kind) else x + drop(branch(normed))
+    return branch(normed, residual=x) if is_idle(drop) and is_stock(branch, kind) else x + drop(branch(normed))
 
 
 def add_mlp(x: Tensor, norm: nn.LayerNorm, mlp: Any, drop: nn.Module) -> Tensor:
@@ -65,3 +66,11 @@ def add_mlp(x: Tensor, norm: nn.LayerNorm, mlp: Any, drop: nn.Module) -> Tensor:
     first, second = mlp.fc1, mlp.fc2
     layers = (norm.weight, norm.bias), (first.weight, first.bias), (second.weight, second.bias)
     return add_stock_branch(x, lambda x, add_input: functional.norm_mlp(x, *layers, norm.eps, add_input), drop)
+
+
+def plan_mlp(x: Tensor, norm: nn.LayerNorm, mlp: Any) -> panels.Step | None:
+    """``add_mlp`` with an idle ``drop`` and no gradients as one kernel for inputs like ``x``, if there is one."""
+    if not (is_stock_norm(norm) and is_stock_mlp(mlp)):
+        return None
+    layers = [tensor for layer in (norm, mlp.fc1, mlp.fc2) for tensor in (layer.weight, layer.bias)]
+    return panels.mlp(layers, norm.eps, True) if panels.suit(backend_for(x), x.shape[:-1].numel(), x, *layers) else None

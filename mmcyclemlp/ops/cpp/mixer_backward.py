@@ -14,7 +14,7 @@ from torch import Tensor
 
 from .. import reference
 from ..backends import kernels
-from ..fused.products import multiply, tiles
+from ..fused.products import tiles
 from ..fused.scratch import scratch
 from . import panels
 from .taps import MergedColumns
@@ -101,16 +101,17 @@ class MixerBackward:
             for rows in tiles(pixels, pixels if len(gates) > 1 else self.cpp.tile_rows(width)):
                 shifted = scratch(0, normed, len(gates), rows.stop - rows.start, width)
                 self.columns.spread(normed, images.start * pixels + rows.start, shifted.flatten(0, 1))
-                multiply(shifted.mT, upstream[images, rows], total, add=rows.start > 0)
+                panels.transposed_product(shifted, upstream[images, rows], total, add=rows.start > 0)
             if self.fold and train_weights:
-                multiply(total.flatten(0, 1).T, self._matrices(gates).flatten(0, 1), projection_grad, add=True)
+                matrices = self._matrices(gates).flatten(0, 1)
+                panels.transposed_product(total.flatten(0, 1), matrices, projection_grad, add=True)
             if self.fold:
                 total = panels.linear(total, None, self.projection.T[None], None, None, scratch(0, total, *total.shape))
             sums = gates.new_zeros(_CHUNKS, *gates.shape)
             _library.gated_weights_backward.default(total, self.weights, gates, self.columns.places, weight_grad, sums)
             gate_grads.append(sums.sum(0))
         if train_weights and not self.fold:
-            multiply(self.grad.flatten(0, 2).T, self.kept, projection_grad)
+            panels.transposed_product(self.grad.flatten(0, 2), self.kept, projection_grad)
         return torch.cat(gate_grads), [projection_grad, *panels.dense_matrices(weight_grad.mT)]
 
     def _write_normed_grad(self, out: Tensor) -> None:

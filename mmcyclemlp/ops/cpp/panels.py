@@ -2,13 +2,15 @@
 
 import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
-from ..fused.products import tiles
+from ..fused.products import cpu_multiplies, multiply, prefers_onednn, tiles
 from ..fused.scratch import CACHE_LINE, scratch
+
+Step = Callable[[Tensor], Tensor]
 
 _MAX_REPEATED_CHANNELS = 128
 _library = torch.ops.mmcyclemlp_cpp
@@ -40,6 +42,17 @@ def suit(backend: str, pixels: int, *tensors: Tensor | None) -> bool:
     )
 
 
+def take_autocast(*tensors: Tensor | None) -> bool:
+    """Whether ``tensors`` may stay as they are under autocast, since panels round a product's operands themselves."""
+    return size() > 0 and all(t is None or (t.is_cpu and t.dtype in (torch.float32, torch.int64)) for t in tensors)
+
+
+def are_rounded() -> bool:
+    """Whether products are in bfloat16 now. Without the instructions, float32 is faster."""
+    asked = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") == torch.bfloat16
+    return asked and cpu_multiplies(torch.bfloat16)
+
+
 def dense(*tensors: Tensor | None) -> list[Tensor | None]:
     """Contiguous tensors, as the kernels take them."""
     return [t if t is None else t.contiguous() for t in tensors]
@@ -64,8 +77,17 @@ def linear(
     stride: int = 1,
 ) -> Tensor:
     """``reference.shift_linear`` into ``out``, with a ``table`` of taps for the offsets."""
-    _library.panel_linear.default(x.contiguous(), table, stride, dense_matrices(weight), *dense(bias, residual), out)
+    layer = dense_matrices(weight), *dense(bias, residual)
+    _library.panel_linear.default(x.contiguous(), table, stride, *layer, are_rounded(), out)
     return out
+
+
+def transposed_product(left: Tensor, right: Tensor, out: Tensor, *, add: bool = False) -> None:
+    """Write ``left.mT @ right`` to ``out``, or ``add`` it. All are matrices, or batches of them."""
+    if prefers_onednn():
+        _library.transposed_product.default(*(t if t.ndim == 3 else t[None] for t in (left, right)), add, out)
+    else:  # MKL reads a transposed operand in place.
+        multiply(left.mT, right, out, add=add)
 
 
 def saved_shape(pixels: int, channels: int, width: int) -> tuple[int, int, int]:
@@ -73,9 +95,9 @@ def saved_shape(pixels: int, channels: int, width: int) -> tuple[int, int, int]:
     return -(-pixels // size()) if channels > _MAX_REPEATED_CHANNELS else 0, width, size()
 
 
-def mlp(x: Tensor, layers: Sequence[Tensor], eps: float, add_input: bool, saved: Tensor, out: Tensor) -> None:
-    """``reference.norm_mlp`` into ``out``. It fills ``saved``, unless that is empty."""
-    _library.panel_mlp.default(x.contiguous(), dense(*layers), eps, add_input, saved if saved.numel() else None, out)
+def mlp(layers: Sequence[Tensor], eps: float, add_input: bool, saved: Tensor | None = None) -> Step:
+    """``reference.norm_mlp``, as a function of a contiguous input. It fills ``saved``."""
+    return functools.partial(_library.panel_mlp.default, dense(*layers), eps, add_input, are_rounded(), saved)
 
 
 def mlp_backward(

@@ -24,14 +24,15 @@ TORCH_LIBRARY(mmcyclemlp_cpp, m) {
   define("gelu_backward(Tensor(a!) grad, Tensor hidden, Tensor bias, Tensor(b!) out, Tensor(c!) sums) -> ()", gelu_backward);
   define("transposed_copy(Tensor matrices, Tensor(a!) out) -> ()", transposed_copy);
   define("panel_product(Tensor left, Tensor right, bool add, Tensor(a!) out) -> ()", panel_product);
-  define("panel_linear(Tensor x, Tensor? taps, int stride, Tensor weight, Tensor? bias, Tensor? residual, Tensor(a!) out) -> ()",
-         panel_linear);
+  define("transposed_product(Tensor left, Tensor right, bool add, Tensor(a!) out) -> ()", transposed_product);
+  define("panel_linear(Tensor x, Tensor? taps, int stride, Tensor weight, Tensor? bias, Tensor? residual, bool rounded, "
+         "Tensor(a!) out) -> ()", panel_linear);
   define("gated_weights(Tensor weights, Tensor gates, Tensor places, Tensor(a!) out) -> ()", gated_weights);
   define("gated_weights_backward(Tensor grad, Tensor weights, Tensor gates, Tensor places, Tensor(a!) weight_grad, "
          "Tensor(b!) sums) -> ()", gated_weights_backward);
-  define("panel_mixer(Tensor x, Tensor offsets, Tensor?[] layers, float eps, bool add_input, bool keep, bool fold, "
-         "Tensor?[] tables) -> (Tensor, Tensor, Tensor)", panel_mixer);
-  define("panel_mlp(Tensor x, Tensor[] layers, float eps, bool add_input, Tensor(a!)? hidden, Tensor(b!) out) -> ()", panel_mlp);
+  define("panel_mixer(Tensor offsets, Tensor?[] layers, float eps, bool add_input, bool keep, bool fold, bool rounded, "
+         "Tensor?[] tables, Tensor x) -> (Tensor, Tensor, Tensor)", panel_mixer);
+  define("panel_mlp(Tensor[] layers, float eps, bool add_input, bool rounded, Tensor(a!)? hidden, Tensor x) -> Tensor", panel_mlp);
   define("panel_mlp_backward(Tensor grad, Tensor x, Tensor[] layers, float eps, bool add_input, Tensor? hidden, "
          "Tensor(a!)[] outputs) -> ()", panel_mlp_backward);
   define("winograd_input(Tensor map, int start, Tensor(a!) planes) -> ()", to_planes<InputTransform>);

@@ -28,16 +28,16 @@ class Source {
 
 // `weight` is (G, O, K) and `bias` (G, O), each for an equal share of the pixels. `residual` may be `out`.
 inline void panel_linear(const Tensor& x, const MaybeTensor& table, int64_t stride, const Tensor& weight,
-                         const MaybeTensor& bias, const MaybeTensor& residual, const Tensor& out) {
+                         const MaybeTensor& bias, const MaybeTensor& residual, bool rounded, const Tensor& out) {
   const int64_t G = weight.size(0), O = weight.size(1), K = weight.size(2);
   TORCH_CHECK(weight.numel() > 0 && out.size(-1) == O && out.numel() % (G * O) == 0);
   const Source source(x, table, K, stride, out);
-  const float *matrices = dense<const float>(weight, G * O * K), *shifts = dense_or_null(bias, G * O);
-  const float* skip = dense_or_null(residual, out.numel());
+  const Weights matrices(weight, G, O, K, rounded);
+  const float *shifts = dense_or_null(bias, G * O), *skip = dense_or_null(residual, out.numel());
   float* output = dense<float>(out, out.numel());
   for_panels(G, out.numel() / (G * O), std::max(K, O), [&](Panel panel) {
     source.fill(panel);
-    panel.multiply(matrices + panel.group * O * K, O, K);
+    panel.multiply(matrices, panel.group);
     panel.drain(shifts ? shifts + panel.group * O : nullptr, skip, output, O);
   });
 }

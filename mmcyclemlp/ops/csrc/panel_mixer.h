@@ -2,7 +2,6 @@
 // From Python, its thirty small steps would take a third of a small image's pass.
 #pragma once
 
-#include <ATen/ops/empty.h>
 #include <ATen/ops/zeros.h>
 
 #include "gelu.h"
@@ -13,7 +12,8 @@ namespace mmcyclemlp {
 
 struct Linear {
   Linear(const MaybeTensor& matrix, const MaybeTensor& shift, int64_t outputs, int64_t inputs)
-      : outputs(outputs), inputs(inputs), weight(dense<const float>(matrix.value(), outputs * inputs)), bias(dense_or_null(shift, outputs)) {}
+      : outputs(outputs), inputs(inputs), matrix(matrix.value()), weight(dense<const float>(*matrix, outputs * inputs)),
+        bias(dense_or_null(shift, outputs)) {}
 
   // Adds the layer's result for a few `rows` to `out`.
   void add(const float* rows, int64_t stride, int64_t count, float* out) const {
@@ -28,16 +28,19 @@ struct Linear {
 
   float offset(int64_t output) const { return bias ? bias[output] : 0; }
 
+  Weights for_panels(bool rounded) const { return {matrix, 1, outputs, inputs, rounded}; }
+
   int64_t outputs, inputs;
+  Tensor matrix;
   const float *weight, *bias;
 };
 
 class Mixer {
  public:
   // `x` is the norm's output. `layers` holds a weight and a bias for each of the layers of `reference.norm_mixer`.
-  Mixer(const Tensor& x, const Tensor& offsets, const c10::List<MaybeTensor>& layers)
+  Mixer(const Tensor& x, const Tensor& offsets, const c10::List<MaybeTensor>& layers, bool rounded)
       : x(x), N(x.size(0)), area(x.size(1) * x.size(2)), C(x.size(3)), B(offsets.size(0)), gated(int64_t(layers.size()) > 4 + 2 * B),
-        projection(layers.get(2), layers.get(3), C, C), gates(N * B * C, 1), means(at::zeros({gated ? N : 0, B, C}, x.options())) {
+        rounded(rounded), projection(layers.get(2), layers.get(3), C, C), gates(N * B * C, 1), means(at::zeros({gated ? N : 0, B, C}, x.options())) {
     TORCH_CHECK(x.numel() > 0 && B > 0);
     for (int64_t b = 0; b < B; ++b) branches.emplace_back(layers.get(4 + 2 * b), layers.get(5 + 2 * b), C, C);
     if (!gated) return;
@@ -50,14 +53,16 @@ class Mixer {
   Tensor run_apart(const c10::List<MaybeTensor>& tables, bool keep, const MaybeTensor& residual, const Tensor& out) const {
     const Tensor sum = at::empty({keep ? N * area : 0, C}, x.options());
     std::vector<Source> sources;
-    for (int64_t b = 0; b < B; ++b) sources.emplace_back(x, tables.get(b), C, 1, out);
+    std::vector<Weights> weights;
+    for (int64_t b = 0; b < B; ++b) sources.emplace_back(x, tables.get(b), C, 1, out), weights.push_back(branches[b].for_panels(rounded));
+    const Weights last = projection.for_panels(rounded);
     const float* skip = dense_or_null(residual, x.numel());
     float *output = dense<float>(out, x.numel()), *mixed = dense<float>(sum, sum.numel());
     for_panels(1, N * area, C, [&](Panel panel) {
       std::fill_n(panel.kept, C * panel.width, 0.f);
       for (int64_t b = 0; b < B; ++b) {
         sources[b].fill(panel);
-        panel.multiply(branches[b].weight, C, C);
+        panel.multiply(weights[b]);
         for (int64_t begin = 0, end; begin < panel.count; begin = end) {  // A panel may span several images.
           const int64_t image = (panel.first + begin) / area;
           end = std::min(panel.count, (image + 1) * area - panel.first);
@@ -70,7 +75,7 @@ class Mixer {
       }
       std::swap(panel.values, panel.kept);
       if (keep) panel.to_rows(mixed + panel.first * C, C);
-      panel.multiply(projection.weight, C, C);
+      panel.multiply(last);
       panel.drain(projection.bias, skip, output, C);
     });
     return sum;
@@ -83,23 +88,27 @@ class Mixer {
     const Tensor weight = at::empty({G, C, K}, x.options()), bias = at::empty({G, C}, x.options());
     float *matrices = dense<float>(weight, G * C * K), *shifts = dense<float>(bias, G * C);
     const int32_t* column = dense<const int32_t>(places, B * C);
+    const Weights last = projection.for_panels(rounded);
     for_panels(G, K, C, [&](Panel panel) {  // Here a panel holds columns of the matrix, not pixels.
       const int64_t first = panel.first - panel.group * K;
       std::fill_n(panel.values, C * panel.width, 0.f);
-      for (int64_t k = 0; k < B * C; ++k) {
-        if (column[k] < first || column[k] >= first + panel.count) continue;
-        const int64_t b = k / C;
-        const float *gate = &gates[(panel.group * B + b) * C], *from = branches[b].weight + k % C;
-        for (int64_t o = 0; o < C; ++o) panel.values[o * panel.width + column[k] - first] += gate[o] * from[o * C];
+      std::vector<std::pair<int32_t, int32_t>> moves;
+      for (int64_t b = 0; b < B; ++b, moves.clear()) {
+        for (int32_t c = 0; c < C; ++c)
+          if (const int64_t k = column[b * C + c] - first; 0 <= k && k < panel.count) moves.emplace_back(c, k);
+        for (int64_t o = 0; o < C && !moves.empty(); ++o) {
+          const float gate = gates[(panel.group * B + b) * C + o], *from = branches[b].weight + o * C;
+          for (const auto& [c, k] : moves) panel.values[o * panel.width + k] += gate * from[c];
+        }
       }
-      panel.multiply(projection.weight, C, C);
+      panel.multiply(last);
       copy_rows(panel.values, panel.width, matrices + panel.group * C * K + first, K, C, panel.count);
     });
     std::vector<float> summed(G * C);
     for (int64_t i = 0; i < G * B * C; ++i) summed[i / (B * C) * C + i % C] += gates[i] * branches[i / C % B].offset(i % C);
     std::fill_n(shifts, G * C, 0.f);
     projection.add(summed.data(), C, G, shifts);
-    panel_linear(x, table, 1, weight, bias, residual, out);
+    panel_linear(x, table, 1, weight, bias, residual, rounded, out);
     return weight;
   }
 
@@ -128,7 +137,7 @@ class Mixer {
 
   const Tensor& x;
   const int64_t N, area, C, B;
-  const bool gated;
+  const bool gated, rounded;
   const Linear projection;
   std::vector<Linear> branches;
   std::vector<float> gates;  // (N, B, C)
@@ -137,11 +146,11 @@ class Mixer {
 
 // `tables` are those of `run_folded` if `fold`, or else those of `run_apart`.
 // Returns the result and, for the backward pass, the shifted means and what those two return.
-inline std::tuple<Tensor, Tensor, Tensor> panel_mixer(const Tensor& x, const Tensor& offsets, const c10::List<MaybeTensor>& layers, double eps,
-                                                      bool add_input, bool keep, bool fold, const c10::List<MaybeTensor>& tables) {
+inline std::tuple<Tensor, Tensor, Tensor> panel_mixer(const Tensor& offsets, const c10::List<MaybeTensor>& layers, double eps, bool add_input,
+                                                      bool keep, bool fold, bool rounded, const c10::List<MaybeTensor>& tables, const Tensor& x) {
   const Tensor normed = at::empty(x.sizes(), x.options()), out = at::empty(x.sizes(), x.options());
   mmcyclemlp::norm(x, layers.get(0).value(), layers.get(1).value(), eps, normed);
-  const Mixer mixer(normed, offsets, layers);
+  const Mixer mixer(normed, offsets, layers, rounded);
   const MaybeTensor residual = add_input ? MaybeTensor(x) : std::nullopt;
   const Tensor kept = fold ? mixer.run_folded(tables.get(0).value(), tables.get(1).value(), residual, out) : mixer.run_apart(tables, keep, residual, out);
   return {out, mixer.shifted_means(), kept};

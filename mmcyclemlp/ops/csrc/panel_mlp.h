@@ -9,11 +9,11 @@ namespace mmcyclemlp {
 
 // The layers before the GELU, from the weight and the bias of the norm and of the first Linear.
 struct FirstHalf {
-  FirstHalf(const Tensor& x, at::TensorList layers, double eps)
+  FirstHalf(const Tensor& x, at::TensorList layers, double eps, bool rounded)
       : pixels(row_count(x)), C(x.size(-1)), H(layers.at(2).size(0)), panels(ceil_div(pixels, PANEL)), eps(eps),
         input(dense<const float>(x, pixels * C)), gain(dense<const float>(layers.at(0), C)),
-        shift(dense<const float>(layers.at(1), C)), weight(dense<const float>(layers.at(2), H * C)),
-        bias(dense<const float>(layers.at(3), H)) {}
+        shift(dense<const float>(layers.at(1), C)), bias(dense<const float>(layers.at(3), H)),
+        weight(layers.at(2), 1, H, C, rounded) {}
 
   void normalise(const Panel& panel, float* rows) const {
     for (int64_t r = 0; r < panel.count; ++r) norm_row(input + (panel.first + r) * C, gain, shift, eps, rows + r * C, C);
@@ -21,11 +21,12 @@ struct FirstHalf {
 
   void expand(Panel& panel, const float* normed) const {
     panel.fill(normed, C);
-    panel.multiply(weight, H, C);
+    panel.multiply(weight);
   }
 
   const int64_t pixels, C, H, panels;
-  const float eps, *input, *gain, *shift, *weight, *bias;
+  const float eps, *input, *gain, *shift, *bias;
+  const Weights weight;
 };
 
 __attribute__((noinline, flatten)) inline void panel_gelu(float* values, const float* bias, int64_t H, int64_t width) {
@@ -36,22 +37,26 @@ __attribute__((noinline, flatten)) inline void panel_gelu(float* values, const f
 }
 
 // `layers` ends with the second Linear's weight and bias. `hidden`, (panels, H, PANEL), gets the first product.
-inline void panel_mlp(const Tensor& x, at::TensorList layers, double eps, bool add_input, const MaybeTensor& hidden,
-                      const Tensor& out) {
-  const FirstHalf first(x, layers, eps);
+inline Tensor panel_mlp(at::TensorList layers, double eps, bool add_input, bool rounded, const MaybeTensor& hidden, const Tensor& x) {
+  const FirstHalf first(x, layers, eps, rounded);
   const int64_t H = first.H, O = layers.at(4).size(0);
-  const float *weight2 = dense<const float>(layers.at(4), O * H), *bias2 = dense<const float>(layers.at(5), O);
+  const Weights weight2(layers.at(4), 1, O, H, rounded);
+  const float* bias2 = dense<const float>(layers.at(5), O);
   const float* skip = add_input ? dense<const float>(x, first.pixels * O) : nullptr;
   float* saved = hidden ? dense<float>(*hidden, first.panels * H * PANEL) : nullptr;
+  auto shape = x.sizes().vec();
+  shape.back() = O;
+  const Tensor out = at::empty(shape, x.options());
   float* output = dense<float>(out, first.pixels * O);
   for_panels(1, first.pixels, std::max({first.C, H, O}), [&](Panel panel) {
     first.normalise(panel, panel.spare);
     first.expand(panel, panel.spare);
     if (saved) std::fill(std::copy_n(panel.values, H * panel.width, saved + panel.first * H), saved + (panel.first + PANEL) * H, 0.f);
     panel_gelu(panel.values, first.bias, H, panel.width);
-    panel.multiply(weight2, O, H);
+    panel.multiply(weight2);
     panel.drain(bias2, skip, output, O);
   }, /*full=*/saved != nullptr);
+  return out;
 }
 
 // Multiplies `grad` by the GELU's slope in place. Copies that to `delta` and the activation to `active`, whose rows lie
@@ -72,9 +77,9 @@ __attribute__((noinline, flatten)) inline void panel_gelu_backward(float* grad, 
 // hidden unit, the GELU's output and the gradient before it); and each panel's share of those of gain, shift and first bias.
 inline void panel_mlp_backward(const Tensor& grad, const Tensor& x, at::TensorList layers, double eps, bool add_input,
                                const MaybeTensor& hidden, at::TensorList outputs) {
-  const FirstHalf first(x, layers, eps);
+  const FirstHalf first(x, layers, eps, false);
   const int64_t pixels = first.pixels, C = first.C, H = first.H, O = add_input ? C : grad.size(1);
-  const float *back1 = dense<const float>(layers.at(4), C * H), *back2 = dense<const float>(layers.at(5), H * O);
+  const Weights back1(layers.at(4), 1, C, H, false), back2(layers.at(5), 1, H, O, false);
   const float *upstream = dense<const float>(grad, pixels * O), *saved = dense_or_null(hidden, first.panels * H * PANEL);
   float *input_grad = dense<float>(outputs.at(0), pixels * C), *normed = dense<float>(outputs.at(1), pixels * C);
   const int64_t stride = outputs.at(2).size(1);
@@ -91,11 +96,11 @@ inline void panel_mlp_backward(const Tensor& grad, const Tensor& x, at::TensorLi
     }
     const float* product = saved ? saved + panel.first * H : panel.kept;
     panel.fill(upstream + panel.first * O, O);
-    panel.multiply(back2, H, O);
+    panel.multiply(back2);
     panel_gelu_backward(panel.values, product, first.bias, H, panel.width, active + panel.first, delta + panel.first, stride);
     for (int64_t h = 0; h < H; ++h)
       sums[2 * C + h] = row_sum<float>(panel.width, [&](int64_t i, int64_t) INLINE { return load(panel.values + h * panel.width + i, LANES); });
-    panel.multiply(back1, C, H);
+    panel.multiply(back1);
     panel.to_rows(panel.spare, C);
     for (int64_t r = 0, at = panel.first * C; r < panel.count; ++r, at += C)
       norm_backward_row(panel.spare + r * C, first.input + at, first.gain, first.eps, add_input ? upstream + at : nullptr, input_grad + at, sums, C);

@@ -53,7 +53,7 @@ class Taps {
   INLINE void fill(T* __restrict to, const Read& value) const {
     const int64_t first_taps = columns, all_taps = count;
     const int32_t* targets = target;
-#pragma omp simd
+#pragma omp simd simdlen(8)
     for (int64_t k = 0; k < first_taps; ++k) to[k] = value(k);
     for (int64_t k = first_taps; k < all_taps; ++k) to[targets[k]] += value(k);
   }

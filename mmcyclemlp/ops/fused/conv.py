@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..cpp import panels
-from .products import multiply, tiles
+from .products import tiles
 from .rules import register_gradient
 from .scratch import CACHE_LINE, scratch
 
@@ -66,7 +66,7 @@ def _weight_grad(grad: Tensor, x: Tensor) -> Tensor:
     for start, planes in _input_planes(x.contiguous()):
         upstream = _planes(1, x, planes.shape[1], outputs)
         _library.winograd_output_adjoint.default(grad, start, upstream)
-        multiply(upstream.mT, planes, total, add=start > 0)
+        panels.transposed_product(upstream, planes, total, add=start > 0)
     filters = x.new_empty(outputs, 3, 3, channels)
     _library.winograd_filters_adjoint.default(total, None, 0, filters)
     return filters.permute(0, 3, 1, 2).contiguous()

@@ -99,7 +99,10 @@ def _weight_grad(grad: Tensor, x: Tensor, offsets: Tensor | None, weight: Tensor
     total = allocate(groups, outputs, width if columns is None else columns.count, dtype=wide_dtype(x))
     flat_grad = _by_group(grad, groups)
     for group, rows, operand in _operands(x.contiguous(), columns, groups, impl):
-        multiply(flat_grad[group, rows].mT, operand, total[group], add=bool(rows.start))
+        if panels.suit(backend, x.shape[:-1].numel(), x, grad):
+            panels.transposed_product(flat_grad[group, rows], operand, total[group], add=bool(rows.start))
+        else:
+            multiply(flat_grad[group, rows].mT, operand, total[group], add=bool(rows.start))
     return (total if columns is None else columns.unmerge(total)).to(weight.dtype)
 
 

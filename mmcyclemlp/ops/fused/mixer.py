@@ -1,6 +1,7 @@
 """Norm, mixer and residual as one step, for float32 on panels. It keeps no branch's output for backward."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor
 from .. import reference
 from ..cpp import panels, taps
 from ..cpp.mixer_backward import MixerBackward
-from .rules import differentiate, is_autocast, is_beyond_kernels, is_plain, is_recorded
+from .rules import differentiate, is_beyond_kernels, is_cast, is_plain, is_recorded
 
 # The backward pass has a matrix for each image. On smaller maps, that costs more than its product.
 _MAX_CHANNELS_PER_PIXEL = 16
@@ -21,29 +22,31 @@ def suits(x: Tensor, parameters: Sequence[Tensor | None], backend: str) -> bool:
     batch, height, width, channels = x.shape
     return (
         is_plain(x, *parameters)
-        and not is_autocast()
+        and not is_cast(x, *parameters)
         and panels.suit(backend, batch * height * width, x, *parameters)
         and (_MAX_CHANNELS_PER_PIXEL * height * width >= channels or not is_recorded(x, *parameters))
     )
 
 
 def norm_mixer(
-    x: Tensor,
-    offsets: Sequence[Tensor | None],
-    parameters: Sequence[Tensor | None],
-    eps: float,
-    add_input: bool,
-    fold: bool,
-) -> Tensor:
-    """``reference.norm_mixer``, from each branch's offsets, if it has any, and each layer's weight and bias in turn."""
-    settings, tensors = (taps.branch_columns(offsets, x.shape[3]), eps, add_input, fold), panels.dense(x, *parameters)
-    return _NormMixer.apply(settings, *tensors) if is_recorded(*tensors) else _forward(settings, False, *tensors)[0]
+    x: Tensor, offsets: Sequence[Tensor | None], parameters: Sequence[Any], eps: float, add_input: bool, fold: bool
+) -> panels.Step:
+    """``reference.norm_mixer``, as a function of a contiguous input like ``x``.
+
+    It takes each branch's offsets, if it has any, and each layer's weight and bias in turn.
+    """
+    settings, tensors = (taps.branch_columns(offsets, x.shape[3]), eps, add_input, fold), panels.dense(*parameters)
+    if is_recorded(x, *tensors):
+        return lambda x: _NormMixer.apply(settings, x, *tensors)
+    forward = _forward(settings, False, tensors)
+    return lambda x: forward(x)[0]
 
 
-def _forward(settings: tuple, keep: bool, x: Tensor | None, *parameters: Tensor | None) -> tuple[Tensor, ...]:
+def _forward(settings: tuple, keep: bool, parameters: Sequence[Tensor | None]) -> Callable[[Tensor], Sequence[Tensor]]:
     columns, eps, add_input, fold = settings
     tables = [columns.taps, columns.places] if fold else columns.branch_taps
-    return _library.panel_mixer.default(x, columns.offsets, parameters, eps, add_input, keep, fold, tables)
+    arguments = columns.offsets, parameters, eps, add_input, keep, fold, panels.are_rounded(), tables
+    return functools.partial(_library.panel_mixer.default, *arguments)
 
 
 def _layers(parameters: Sequence[Any]) -> list[reference.Layer]:
@@ -52,10 +55,10 @@ def _layers(parameters: Sequence[Any]) -> list[reference.Layer]:
 
 class _NormMixer(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, settings: tuple, *tensors: Tensor | None) -> Tensor:
-        out, means, kept = _forward(settings, True, *tensors)
+    def forward(ctx: Any, settings: tuple, x: Tensor, *parameters: Tensor | None) -> Tensor:
+        out, means, kept = _forward(settings, True, parameters)(x)
         ctx.settings = settings
-        ctx.save_for_backward(means, kept, *tensors)
+        ctx.save_for_backward(means, kept, x, *parameters)
         return out
 
     @staticmethod

@@ -1,5 +1,6 @@
 """Norm, MLP and residual, tile by tile. At most the input and the first product are kept for backward."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -15,15 +16,22 @@ from .rules import call, register_autocast, register_gradient
 from .scratch import scratch
 
 
-def _empty_outputs(x: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
-    """The result, and the first product: as a matrix, or as a stack of panels."""
-    *layers, _, add_input, keep, backend = rest
-    weight1, weight2, pixels = layers[2], layers[4], x.numel() // x.shape[-1]
+def _empty_result(x: Tensor, weight2: Tensor, add_input: bool) -> Tensor:
     dtype = torch.promote_types(x.dtype, weight2.dtype) if add_input else weight2.dtype
-    out = x.new_empty(*x.shape[:-1], weight2.shape[0], dtype=dtype)
+    return x.new_empty(*x.shape[:-1], weight2.shape[0], dtype=dtype)
+
+
+def _empty_hidden(x: Tensor, layers: Sequence[Tensor], keep: bool, backend: str) -> Tensor:
+    """The first product: as a matrix, or as a stack of panels."""
+    weight1, pixels = layers[2], x.numel() // x.shape[-1]
     if panels.suit(backend, pixels, x, *layers):
-        return out, x.new_empty(panels.saved_shape(pixels if keep else 0, x.shape[-1], weight1.shape[0]))
-    return out, weight1.new_empty(pixels if keep else 0, weight1.shape[0])
+        return x.new_empty(panels.saved_shape(pixels if keep else 0, x.shape[-1], weight1.shape[0]))
+    return weight1.new_empty(pixels if keep else 0, weight1.shape[0])
+
+
+def _empty_outputs(x: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
+    *layers, _, add_input, keep, backend = rest
+    return _empty_result(x, layers[4], add_input), _empty_hidden(x, layers, keep, backend)
 
 
 @torch.library.custom_op("mmcyclemlp::norm_mlp", mutates_args=())
@@ -43,10 +51,10 @@ def norm_mlp(
     """See ``reference.norm_mlp``. With ``keep``, the second output is the first product."""
     impl, width = kernels(backend), weight1.shape[0]
     layers = [norm_weight, norm_bias, weight1, bias1, weight2, bias2]
-    out, hidden = _empty_outputs(x, *layers, eps, add_input, keep, backend)
+    hidden = _empty_hidden(x, layers, keep, backend)
     if hidden.ndim == 3:
-        panels.mlp(x, layers, eps, add_input, hidden, out)
-        return out, hidden
+        return panels.mlp(layers, eps, add_input, hidden if len(hidden) else None)(x.contiguous()), hidden
+    out = _empty_result(x, weight2, add_input)
     flat, flat_out = as_rows(x), as_rows(out)
     gain, shift, bias1 = widened(norm_weight, x), widened(norm_bias, x), bias1.contiguous()
     for rows in tiles(len(flat), impl.tile_rows(width)):

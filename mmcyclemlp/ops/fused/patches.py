@@ -11,7 +11,7 @@ from torch import Tensor
 from .. import reference
 from ..backends import kernels
 from ..cpp import panels, taps
-from .products import multiply, tiles
+from .products import tiles
 from .rules import call, register_gradient
 from .scratch import scratch
 
@@ -59,7 +59,7 @@ def _weight_grad(grad: Tensor, x: Tensor, weight: Tensor, stride: int, padding: 
     for rows in tiles(len(flat_grad), kernels("cpp").tile_rows(table.shape[1])):
         patches = scratch(0, x, rows.stop - rows.start, table.shape[1])
         torch.ops.mmcyclemlp_cpp.gather.default(x, table, stride, grad.shape[1:3], rows.start, patches)
-        multiply(flat_grad[rows].T, patches, total.flatten(1), add=rows.start > 0)
+        panels.transposed_product(flat_grad[rows], patches, total.flatten(1), add=rows.start > 0)
     return total
 
 

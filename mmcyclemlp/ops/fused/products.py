@@ -25,8 +25,11 @@ def cpu_multiplies(dtype: torch.dtype) -> bool:
         return True
     if not torch.backends.mkldnn.is_available():
         return False
-    onednn = torch.ops.mkldnn
-    return onednn._is_mkldnn_bf16_supported() if dtype == torch.bfloat16 else onednn._is_mkldnn_fp16_supported()
+    if dtype == torch.float16:
+        return torch.ops.mkldnn._is_mkldnn_fp16_supported()
+    # On x86, oneDNN also offers an emulation of the instructions.
+    emulated = torch.backends.cpu.get_cpu_capability().startswith("AVX") and not torch.cpu._is_avx512_bf16_supported()
+    return torch.ops.mkldnn._is_mkldnn_bf16_supported() and not emulated
 
 
 def _onednn_product(a: Tensor, b: Tensor) -> Tensor:

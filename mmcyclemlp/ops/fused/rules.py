@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.library import CustomOpDef
 
+from ..cpp import panels
+
 _autocast_rules = torch.library.Library("mmcyclemlp", "FRAGMENT")
 PLAIN_TYPES = {Tensor, torch.nn.Parameter, type(None)}
 
@@ -21,20 +23,22 @@ def is_plain(*tensors: Tensor | None) -> bool:
     return not is_traced() and PLAIN_TYPES.issuperset(map(type, tensors))
 
 
-def is_autocast() -> bool:
-    """Whether autocast is on, for any device."""
-    return torch._C._is_any_autocast_enabled()
-
-
 def is_recorded(*tensors: Tensor | None) -> bool:
     """Whether autograd needs to see an op on ``tensors``."""
     return torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
 
 
+def is_cast(*tensors: Tensor | None) -> bool:
+    """Whether autocast must lower ``tensors`` before an op. On panels, only a forward pass does without."""
+    if not torch._C._is_any_autocast_enabled():
+        return False
+    return is_recorded(*tensors) or not (is_plain(*tensors) and panels.take_autocast(*tensors))
+
+
 def call(op: CustomOpDef, *args: object) -> Any:
     """``op(*args)``, without the dispatcher where it has nothing to do: it costs as much as a small kernel."""
     tensors = [arg for arg in args if isinstance(arg, Tensor)]
-    direct = is_plain(*tensors) and not (is_autocast() or is_recorded(*tensors))
+    direct = is_plain(*tensors) and not (is_recorded(*tensors) or is_cast(*tensors))
     return op._init_fn(*args) if direct else op(*args)
 
 
