@@ -2,8 +2,10 @@
 // From Python, its thirty small steps would take a third of a small image's pass.
 #pragma once
 
+#include <ATen/ops/from_blob.h>
 #include <ATen/ops/zeros.h>
 
+#include "gated_weights.h"
 #include "gelu.h"
 #include "norm.h"
 #include "panel_linear.h"
@@ -87,20 +89,13 @@ class Mixer {
     const int64_t G = gated ? N : 1, K = table.size(1);
     const Tensor weight = at::empty({G, C, K}, x.options()), bias = at::empty({G, C}, x.options());
     float *matrices = dense<float>(weight, G * C * K), *shifts = dense<float>(bias, G * C);
-    const int32_t* column = dense<const int32_t>(places, B * C);
+    const Tensor transposed = at::empty({B, C, C}, x.options()), merged = at::empty({G, K, C}, x.options());
+    for (int64_t b = 0; b < B; ++b) transposed_copy(branches[b].matrix, transposed[b]);
+    gated_weights(transposed, at::from_blob(const_cast<float*>(gates.data()), {G, B, C}, x.options()), places, merged);
     const Weights last = projection.for_panels(rounded);
     for_panels(G, K, C, [&](Panel panel) {  // Here a panel holds columns of the matrix, not pixels.
       const int64_t first = panel.first - panel.group * K;
-      std::fill_n(panel.values, C * panel.width, 0.f);
-      std::vector<std::pair<int32_t, int32_t>> moves;
-      for (int64_t b = 0; b < B; ++b, moves.clear()) {
-        for (int32_t c = 0; c < C; ++c)
-          if (const int64_t k = column[b * C + c] - first; 0 <= k && k < panel.count) moves.emplace_back(c, k);
-        for (int64_t o = 0; o < C && !moves.empty(); ++o) {
-          const float gate = gates[(panel.group * B + b) * C + o], *from = branches[b].weight + o * C;
-          for (const auto& [c, k] : moves) panel.values[o * panel.width + k] += gate * from[c];
-        }
-      }
+      panel.fill(merged.const_data_ptr<float>() + panel.first * C, C);
       panel.multiply(last);
       copy_rows(panel.values, panel.width, matrices + panel.group * C * K + first, K, C, panel.count);
     });
