@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from ..ops.fused.products import tiles
+from ..ops.fused.rules import differentiate, is_beyond_kernels
 
 _VALUES_PER_THREAD = 1 << 18
 Loss = Callable[[Tensor, slice], Tensor]
@@ -30,13 +30,16 @@ class _ChunkedSum(torch.autograd.Function):
                 part = loss(chunk, rows)
             slopes[rows] = torch.autograd.grad(part, chunk)[0]
             parts.append(part.detach())
-        ctx.save_for_backward(slopes)
+        ctx.loss = loss
+        ctx.save_for_backward(slopes, logits)
         return torch.stack(parts).sum()
 
     @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        return ctx.saved_tensors[0] * grad, None
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, None]:
+        slopes, logits = ctx.saved_tensors
+        if is_beyond_kernels(grad):
+            return differentiate(lambda x: ctx.loss(x, slice(None)), [logits], [True], grad)[0], None
+        return slopes * grad, None
 
 
 def chunks_pay(logits: Tensor) -> bool:
@@ -46,5 +49,5 @@ def chunks_pay(logits: Tensor) -> bool:
 
 
 def chunked_sum(logits: Tensor, loss: Loss) -> Tensor:
-    """The sum of ``loss(logits[rows], rows)`` over runs of rows. Only its gradient is kept."""
+    """The sum of ``loss(logits[rows], rows)`` over runs of rows. None of its temporaries is kept."""
     return _ChunkedSum.apply(logits, loss)

@@ -280,6 +280,19 @@ def test_resized_scores_match_resizing_them(shape, size, align_corners, threads)
     assert torch.equal(resized_scores.best_classes(scores, *matrices).long(), resized.argmax(1))
 
 
+def test_second_derivatives_of_resized_scores():
+    kernels("cpp")
+    scores, labels = torch.randn(2, 5, 4, 3, requires_grad=True), torch.randint(-1, 5, (2, 13, 9))
+    expected = F.cross_entropy(
+        F.interpolate(scores, (13, 9), mode="bilinear"), labels, ignore_index=-1, reduction="sum"
+    )
+    penalties = [
+        torch.autograd.grad(loss, scores, create_graph=True)[0].square().sum()
+        for loss in (resized_scores.cross_entropy(scores, labels, -1, False)[0], expected)
+    ]
+    assert_close(*(torch.autograd.grad(penalty, scores)[0] for penalty in penalties), 1e-5)
+
+
 def test_resized_scores_hide_no_fault():
     kernels("cpp")
     scores, labels = torch.randn(1, 3, 2, 2), torch.zeros(1, 8, 8, dtype=torch.int64)

@@ -6,10 +6,9 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from ..backends import backend_for
-from .rules import is_plain
+from .rules import differentiate, is_beyond_kernels, is_plain
 
 _MAX_SIDE = 1024  # The matrices grow with its square.
 _library = torch.ops.mmcyclemlp_cpp
@@ -43,20 +42,28 @@ def best_classes(scores: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     return out
 
 
+def _specification(scores: Tensor, rows: Tensor, columns: Tensor, labels: Tensor, ignore_index: int) -> Tensor:
+    resized = rows @ scores.permute(0, 3, 1, 2) @ columns.T
+    return F.cross_entropy(resized, labels, ignore_index=ignore_index, reduction="sum")
+
+
 class _CrossEntropy(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, scores: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
         slopes, totals = torch.zeros_like(scores), scores.new_zeros(len(scores), len(rest[0]), 2, dtype=torch.float64)
         _library.resized_cross_entropy.default(scores, *rest, slopes, totals)
         loss, right = (total.float() for total in totals.sum((0, 1)))
-        ctx.save_for_backward(slopes)
+        *tensors, ctx.ignore_index = rest
+        ctx.save_for_backward(slopes, scores, *tensors)
         ctx.mark_non_differentiable(right)
         return loss, right
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-        return ctx.saved_tensors[0] * grad, None, None, None, None
+        slopes, *tensors = ctx.saved_tensors
+        if is_beyond_kernels(grad):
+            return differentiate(_specification, [*tensors, ctx.ignore_index], ctx.needs_input_grad, grad)
+        return slopes * grad, None, None, None, None
 
 
 def cross_entropy(scores: Tensor, labels: Tensor, ignore_index: int, align_corners: bool) -> tuple[Tensor, Tensor]:
