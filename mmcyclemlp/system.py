@@ -62,5 +62,7 @@ def keep_freed_memory() -> None:
     glibc hands each large tensor back to the system, and faulting it in again takes up to a fifth of a CPU step.
     """
     if _process_is_ours and platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
         for setting, value in ((_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1)):
-            ctypes.CDLL(None).mallopt(setting, value)
+            libc.mallopt(setting, value)
+        os.register_at_fork(before=lambda: libc.malloc_trim(0))  # Or a loader's worker would keep a copy of it all.
