@@ -1,6 +1,7 @@
 """Measure time, memory and the machine's limits."""
 
 import itertools
+import os
 import platform
 import re
 import statistics
@@ -11,7 +12,7 @@ from typing import Any
 
 import torch
 
-from ..ops import default_backend
+from ..ops import default_backend, functional
 from ..ops.fused.products import multiply
 from ..ops.fused.scratch import release_scratch
 
@@ -46,6 +47,7 @@ def peak_megabytes(call: Call, device: str) -> float:
         before = torch.cuda.memory_allocated()
         call()
         return (torch.cuda.max_memory_allocated() - before) / 1e6
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # Or the profiler reports the lack of a GPU as an error.
     release_scratch()  # So that it is counted.
     with torch.autograd.profiler.profile(profile_memory=True) as profile:
         call()
@@ -60,7 +62,8 @@ def product_peak(device: str) -> float:
     side, dtype = (8192, torch.float16) if device == "cuda" else (2048, torch.float32)
     a, b, out = torch.randn(3, side, side, dtype=dtype, device=device)
     calls: dict[str, Call] = {"ours": lambda: multiply(a, b.T, out), "torch": lambda: torch.mm(a, b.T, out=out)}
-    return 2 * side**3 / 1e6 / min(found["min_ms"] for found in alternate(calls, 5, device).values())
+    calls["panels"] = lambda: functional.shift_linear(a, None, b[None], None)
+    return 2 * side**3 / 1e6 / min(found["min_ms"] for found in alternate(calls, 15, device).values())
 
 
 def describe_machine(device: str) -> dict[str, Any]:

@@ -118,10 +118,13 @@ class Bench:
             yield self._row(self._backbone(), shape, True, rivals=True)
 
     def bfloat16(self) -> Iterator[Row]:
-        if self.device == "cpu" and cpu_multiplies(torch.bfloat16):
-            ours, shape = self._backbone(), (1, 512, 512)
-            calls = {"released, float32": self._call(baselines.released(ours), shape, False)}
-            yield Row("bfloat16 inference 1x512x512", calls | {"ours": self._call(ours, shape, False, bfloat16=True)})
+        if self.device != "cpu" or not cpu_multiplies(torch.bfloat16):
+            return
+        for shape, training in (((1, 512, 512), False), ((1, 800, 1344), False), ((2, 512, 512), True)):
+            ours = self._backbone()
+            calls = {"released, float32": self._call(baselines.released(ours), shape, training)}
+            calls["ours"] = self._call(ours, shape, training, bfloat16=True)
+            yield Row(f"bfloat16 {_work(shape, training)}", calls)
 
     def generic(self) -> Iterator[Row]:
         ours = self._backbone().eval()
