@@ -1,13 +1,14 @@
 """Cheaper routes to the same results in stock necks and heads. Our runner and ``load_model`` switch them on."""
 
+import functools
 import importlib
 import sys
 
 import torch
 from torch import Tensor, nn
 
-from ..models.layers.downsample import PatchConv
-from ..ops import functional, reference
+from ..models.layers.downsample import PatchConv, run_conv
+from ..ops import functional
 from ..ops.fused.products import prefers_onednn
 from ..ops.fused.rules import is_plain
 
@@ -15,17 +16,17 @@ _WIDE_INPUTS = 8192  # A box head's first layer has more, and no layer of our ba
 
 
 class PlainConv(nn.Conv2d):
-    """On the CPU, takes Winograd's method for a 3x3 window, and avoids a fault of strided bfloat16."""
+    """On the CPU, takes Winograd's method for a plain 3x3 window, and avoids a fault of strided bfloat16."""
 
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        (stride, across), padding = self.stride, self.padding[0]
-        plain = (self.dilation, self.groups, self.padding_mode) == ((1, 1), 1, "zeros")
-        if plain and stride == across and self.padding == (padding, padding):
-            if stride > 1:
-                return reference.strided_conv(input, weight, bias, stride, int(padding))
-            if (self.kernel_size, padding) == ((3, 3), 1):
-                return functional.conv3x3(input, weight, bias)
-        return super()._conv_forward(input, weight, bias)
+        if _is_plain_3x3(self):
+            return functional.conv3x3(input, weight, bias)
+        return run_conv(functools.partial(super()._conv_forward, weight=weight, bias=bias), input, self)
+
+
+def _is_plain_3x3(module: nn.Conv2d) -> bool:
+    geometry = (module.kernel_size, module.stride, module.padding, module.dilation, module.groups, module.padding_mode)
+    return geometry == ((3, 3), (1, 1), (1, 1), (1, 1), 1, "zeros")
 
 
 class WideLinear(nn.Linear):
@@ -43,7 +44,7 @@ def streamline(model: nn.Module, lean_outputs: bool) -> nn.Module:
 
     With ``lean_outputs``, instance masks come out run-length coded, and a segmenter returns no ``seg_logits``.
     """
-    subclasses: dict[type, type] = {nn.Conv2d: PlainConv}
+    subclasses: dict[type, type] = {}
     for library, ours in (("mmdet.models", ".detection"), ("mmseg.models", ".segmentation")):
         if library in sys.modules:  # Importing one that the model does not use would cost seconds.
             parts = importlib.import_module(ours, __package__)
@@ -52,6 +53,8 @@ def streamline(model: nn.Module, lean_outputs: bool) -> nn.Module:
     for module in model.modules():
         if type(module) is nn.Linear and module.in_features > _WIDE_INPUTS:
             module.__class__ = WideLinear
-        elif module not in fused:
+        elif type(module) is nn.Conv2d and module not in fused and (_is_plain_3x3(module) or module.stride != (1, 1)):
+            module.__class__ = PlainConv
+        else:
             module.__class__ = subclasses.get(type(module), type(module))
     return model

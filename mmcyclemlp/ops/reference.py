@@ -1,6 +1,6 @@
 """The specification of every op, in plain PyTorch. Maps are (N, H, W, C)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -48,18 +48,23 @@ def gated_sum(branches: Sequence[Tensor], gates: Tensor) -> Tensor:
     return sum(terms[1:], terms[0])
 
 
-def strided_conv(x: Tensor, weight: Tensor, bias: Tensor | None, stride: int, padding: int) -> Tensor:
-    """``F.conv2d``. For an output one column wide, oneDNN's bfloat16 gives the weight a gradient of stray memory."""
-    lowered = x.is_cpu and (x.dtype == torch.bfloat16 or torch.is_autocast_enabled("cpu"))
-    if not (lowered and x.shape[-1] < weight.shape[3] + stride and x.dtype != torch.float64):
-        return F.conv2d(x, weight, bias, stride, padding)
+def strided_conv(conv: Callable[[Tensor], Tensor], x: Tensor, weight: Tensor, stride: int, dilation: int = 1) -> Tensor:
+    """``conv(x)``, outside the CPU's autocast if the output may be one column wide.
+
+    There, oneDNN's strided bfloat16 convolution gives ``weight`` a gradient of stray memory.
+    """
+    lowered = torch.is_autocast_enabled("cpu") and x.is_cpu and x.dtype != torch.float64
+    if not (lowered and stride > 1 and x.shape[-1] < dilation * weight.shape[3] + stride):
+        return conv(x)
     with torch.autocast("cpu", enabled=False):
-        return F.conv2d(x.float(), weight.float(), None if bias is None else bias.float(), stride, padding).to(x.dtype)
+        out = conv(x.to(weight.dtype))
+    return out.to(torch.get_autocast_dtype("cpu"))
 
 
 def patch_conv(x: Tensor, weight: Tensor, bias: Tensor | None, stride: int, padding: int) -> Tensor:
     """A convolution with (O, C, height, width) filters."""
-    out = strided_conv(x.contiguous().permute(0, 3, 1, 2), weight, bias, stride, padding)
+    x = x.contiguous().permute(0, 3, 1, 2)
+    out = strided_conv(lambda x: F.conv2d(x, weight, bias, stride, padding), x, weight, stride)
     return out.permute(0, 2, 3, 1).contiguous()
 
 

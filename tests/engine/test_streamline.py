@@ -65,21 +65,36 @@ def test_a_segmentation_head_logs_the_stock_loss_and_accuracy(loss, ignored):
     torch.testing.assert_close(found, stock.loss_by_feat(scores, samples))
 
 
+def test_second_derivatives_of_a_chunked_loss(monkeypatch):
+    monkeypatch.setattr(chunked, "_VALUES_PER_THREAD", 20)
+    logits = torch.randn(50, 4, requires_grad=True)
+    (slopes,) = torch.autograd.grad(chunked.chunked_sum(logits, lambda x, _: x.pow(3).sum()), logits, create_graph=True)
+    assert_close(torch.autograd.grad(slopes.square().sum(), logits)[0], 36 * logits**3, 1e-5)
+
+
 def test_a_convolution_that_is_edited_afterwards():
     conv, x = streamline(torch.nn.Conv2d(4, 4, 3, padding=1), lean_outputs=False), torch.randn(1, 4, 9, 9)
-    conv.dilation = conv.padding = (2, 2)
+    conv.dilation, conv.padding, conv.stride = (2, 2), 2, 1
     assert torch.equal(conv(x), F.conv2d(x, conv.weight, conv.bias, padding=2, dilation=2))
 
 
 @pytest.mark.parametrize(("geometry", "width"), [((3, 2, 1), 1), ((7, 4, 2), 3)])
-@pytest.mark.parametrize("in_backbone", [False, True])
-def test_a_strided_convolution_of_one_column_has_its_gradient_under_autocast(geometry, width, in_backbone):
-    layer = streamline((PatchConv if in_backbone else torch.nn.Conv2d)(16, 16, *geometry), lean_outputs=False)
-    x, weight = torch.randn(2, 16, 5, width), next(layer.parameters())
+@pytest.mark.parametrize("kind", ["plain", "grouped", "uneven", "ours", "ours, hooked"])
+def test_a_strided_convolution_of_one_column_has_its_gradient_under_autocast(geometry, width, kind):
+    window, stride, padding = geometry
+    if "ours" in kind:
+        conv = (layer := PatchConv(16, 16, *geometry)).proj
+    else:
+        strides = (1, stride) if kind == "uneven" else stride
+        conv = layer = torch.nn.Conv2d(16, 16, window, strides, padding, groups=1 + (kind == "grouped"))
+    if "hooked" in kind:
+        conv.register_forward_hook(lambda *_: None)
+    x = torch.randn(2, 16, 5, width)
     with torch.autocast("cpu"):
-        found = layer(x.permute(0, 2, 3, 1) if in_backbone else x)
-    expected = F.conv2d(x.double(), weight.double(), None, *geometry[1:])
-    assert_close(*(torch.autograd.grad(out.sum(), weight)[0] for out in (found, expected)), 1e-5)
+        found = streamline(layer, lean_outputs=False)(x.permute(0, 2, 3, 1) if "ours" in kind else x)
+    assert found.dtype == torch.bfloat16
+    expected = F.conv2d(x.double(), conv.weight.double(), None, conv.stride, padding, groups=conv.groups)
+    assert_close(*(torch.autograd.grad(out.sum(), conv.weight)[0] for out in (found, expected)), 1e-5)
 
 
 @pytest.mark.parametrize("rows", [0, 3, 200])

@@ -1,14 +1,24 @@
 """The layers that shrink an (N, H, W, C) map: the stem and the steps between stages."""
 
+from collections.abc import Callable
+
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.modules.utils import _pair
 
-from ...ops import functional
+from ...ops import functional, reference
 from .fusion import apply_linear, apply_norm, is_stock
 
 
 def _settings(conv: nn.Conv2d) -> tuple:
     return conv.stride, conv.padding, conv.dilation, conv.groups, conv.padding_mode
+
+
+def run_conv(run: Callable[[Tensor], Tensor], x: Tensor, conv: nn.Module) -> Tensor:
+    """``run(x)``, which applies ``conv``, through ``reference.strided_conv``. Users may have edited or replaced it."""
+    if not isinstance(conv, nn.Conv2d):
+        return run(x)
+    return reference.strided_conv(run, x, conv.weight, _pair(conv.stride)[-1], _pair(conv.dilation)[-1])
 
 
 class PatchConv(nn.Module):
@@ -23,7 +33,7 @@ class PatchConv(nn.Module):
         conv = self.proj
         if is_stock(conv, nn.Conv2d) and _settings(conv) == self._built_as:
             return functional.patch_conv(x, conv.weight, conv.bias, conv.stride[0], int(conv.padding[0]))
-        return conv(x.contiguous().permute(0, 3, 1, 2)).permute(0, 2, 3, 1).contiguous()
+        return run_conv(conv, x.contiguous().permute(0, 3, 1, 2), conv).permute(0, 2, 3, 1).contiguous()
 
 
 class PatchMerging(nn.Module):

@@ -42,7 +42,8 @@ class SoftSplit:
         """``F.linear(unfold(x), weight, bias)``, without the patches."""
         filters = weight.unflatten(1, (-1, self.kernel, self.kernel))
         x = x.contiguous(memory_format=torch.channels_last)
-        return strided_conv(x, filters, bias, self.stride, self.padding).permute(0, 2, 3, 1)
+        out = strided_conv(lambda x: F.conv2d(x, filters, bias, self.stride, self.padding), x, filters, self.stride)
+        return out.permute(0, 2, 3, 1)
 
     def variances(self, x: Tensor) -> Tensor:
         """(N, H', W', 1): the variance within each patch."""
