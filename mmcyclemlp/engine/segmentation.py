@@ -24,6 +24,10 @@ class RowCrossEntropyLoss(CrossEntropyLoss):
             not (self.use_sigmoid or self.use_mask or args or kwargs.get("reduction_override"))
             and self.reduction == "mean"
         )
+        if plain and self.class_weight is not None and kwargs.get("avg_factor") is None:
+            # mmseg's own sum fails on ignored pixels, which every padded crop has.
+            counted = label[label != kwargs.get("ignore_index", -100)]
+            kwargs["avg_factor"] = cls_score.new_tensor(self.class_weight, dtype=torch.float32)[counted].sum()
         if plain and cls_score.ndim == 4 and cls_score.is_contiguous(memory_format=torch.channels_last):
             cls_score, label = cls_score.permute(0, 2, 3, 1).flatten(0, 2), label.flatten()
             weight = None if weight is None else weight.flatten()

@@ -53,7 +53,7 @@ def test_losses_and_gradients_equal_the_stock_models(family, monkeypatch):
         {},
         {"avg_non_ignore": True, "loss_weight": 0.4, "loss_name": "loss_own"},
         {"reduction": "sum"},
-        {"class_weight": [1.0, 2, 3]},
+        {"reduction": "sum", "class_weight": [1.0, 2, 3]},
     ],
 )
 def test_a_segmentation_head_logs_the_stock_loss_and_accuracy(loss, ignored):
@@ -63,6 +63,23 @@ def test_a_segmentation_head_logs_the_stock_loss_and_accuracy(loss, ignored):
         sample.gt_sem_seg.data = torch.where(torch.rand(1, 37, 50) < ignored, 255, sample.gt_sem_seg.data % 3)
     found = streamline(copy.deepcopy(stock), lean_outputs=False).loss_by_feat(scores, samples)
     torch.testing.assert_close(found, stock.loss_by_feat(scores, samples))
+
+
+@pytest.mark.lane
+@pytest.mark.parametrize("ignored", [0.0, 0.3, 1.0])
+@pytest.mark.parametrize("avg_non_ignore", [False, True])
+def test_class_weights_average_over_the_pixels_that_count(avg_non_ignore, ignored):
+    loss = {"type": "mmseg.CrossEntropyLoss", "class_weight": [1.0, 2, 3], "avg_non_ignore": avg_non_ignore}
+    head = streamline(FCNHead(in_channels=4, channels=4, num_classes=3, loss_decode=loss), lean_outputs=False)
+    samples, scores = random_labels("seg", (2, 37, 50), "cpu"), torch.randn(2, 3, 10, 13)
+    labels = torch.where(torch.rand(2, 37, 50) < ignored, 255, torch.randint(3, (2, 37, 50)))
+    for sample, mask in zip(samples, labels, strict=True):
+        sample.gt_sem_seg.data = mask[None]
+    enlarged = F.interpolate(scores.double(), (37, 50), mode="bilinear")
+    expected = F.cross_entropy(enlarged, labels, torch.tensor([1.0, 2, 3]).double(), ignore_index=255).nan_to_num()
+    for layout in (torch.contiguous_format, torch.channels_last):
+        found = head.loss_by_feat(scores.contiguous(memory_format=layout), samples)["loss_ce"]
+        torch.testing.assert_close(found, expected.float())
 
 
 def test_second_derivatives_of_a_chunked_loss(monkeypatch):
