@@ -1,21 +1,27 @@
-"""What every layer needs from the system: whole files, the count of cores, and a quiet process."""
+"""What every layer needs from the system: whole files, signals, the count of cores, and a quiet process."""
 
 import atexit
 import ctypes
+import errno
 import gc
+import logging
 import os
 import platform
+import signal
 import sys
+import threading
 import uuid
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from .errors import InputError
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # From glibc's malloc.h.
 _process_is_ours = False
+STOP_SIGNALS = tuple(getattr(signal, name) for name in ("SIGTERM", "SIGINT", "SIGHUP") if hasattr(signal, name))
 
 
 @contextmanager
@@ -40,6 +46,32 @@ def replacing(path: str | Path) -> Iterator[Path]:
             partial.unlink()
 
 
+@contextmanager
+def reporting_full_disk(folder: str | Path) -> Iterator[None]:
+    """Turn a full disk, met by any library inside the block, into a message."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise InputError(f"{error.filename or folder}: cannot write there ({error.strerror})") from error
+
+
+@contextmanager
+def handling(numbers: Iterable[int], handler: Callable[[int, Any], None]) -> Iterator[None]:
+    """Handle signals inside the block. One that is ignored, as under nohup or in the background, stays ignored."""
+    # Only the main thread can handle signals.
+    previous = {n: signal.getsignal(n) for n in numbers if threading.current_thread() is threading.main_thread()}
+    for number, before in previous.items():
+        if before != signal.SIG_IGN:
+            signal.signal(number, handler)
+    try:
+        yield
+    finally:
+        for number, before in previous.items():
+            signal.signal(number, signal.SIG_DFL if before is None else before)
+
+
 def cores() -> int:
     """The cores that this process may use. Under a scheduler, that is fewer than the machine has."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -51,6 +83,7 @@ def set_up_process() -> None:
     _process_is_ours = True
     if not sys.warnoptions:  # Deprecated calls in OpenMMLab, and remarks on metadata, are nothing to mend.
         warnings.filterwarnings("ignore", module=r"mm(engine|cv|det|seg|pretrain)\.|torch\.|PIL\.")
+    logging.raiseExceptions = False  # A closed terminal or a full disk would get a traceback for each log line.
     # Full collections walk every object of torch and OpenMMLab: a second while importing, and more at exit.
     gc.set_threshold(*gc.get_threshold()[:2], 1000)
     atexit.register(gc.freeze)

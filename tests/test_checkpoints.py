@@ -8,9 +8,9 @@ import pytest
 import torch
 
 from mmcyclemlp import InputError, apis
-from mmcyclemlp.apis.model import build_model, initialise
 from mmcyclemlp.checkpoints import load_backbone, read_checkpoint, write_checkpoint
 from mmcyclemlp.cli import main
+from mmcyclemlp.inference.model import build_model, initialise
 from mmcyclemlp.models import CycleMLP
 
 from .helpers import NARROW, SHORT_RUNS, released_state, save_released, weights
@@ -173,7 +173,7 @@ def test_convert_gives_the_same_classifier(b1_file, state):
 
 
 def test_a_newer_format_is_refused():
-    torch.save({"meta": {"mmcyclemlp_format": 2}}, "future.pth")
+    torch.save({"meta": {"mmcyclemlp_format": 3}}, "future.pth")
     with pytest.raises(InputError, match="newer mmcyclemlp"):
         read_checkpoint("future.pth")
 

@@ -64,7 +64,7 @@ def test_the_wheel_carries_configs_sources_and_the_startup_file(tmp_path):
     }
     sources = {
         str(path.relative_to(ROOT))
-        for path in [*(ROOT / "mmcyclemlp/ops/csrc").iterdir(), *(ROOT / "mmcyclemlp/apis").rglob("*.py")]
+        for path in [*(ROOT / "mmcyclemlp/ops/csrc").iterdir(), *(ROOT / "mmcyclemlp/training").rglob("*.py")]
     }
     assert configs | sources | {"mmcyclemlp.pth", "mmcyclemlp/.mim/model-index.yml"} <= names
 

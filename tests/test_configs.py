@@ -12,9 +12,9 @@ from mmengine.optim import build_optim_wrapper
 from mmengine.registry import PARAM_SCHEDULERS, DefaultScope
 
 from mmcyclemlp import InputError, apis, config_path, ops
-from mmcyclemlp.apis.analyses.cost import count_flops
-from mmcyclemlp.apis.model import build_model
-from mmcyclemlp.apis.stored import stored_config
+from mmcyclemlp.analysis.flops import count_flops
+from mmcyclemlp.inference.description import describe
+from mmcyclemlp.inference.model import build_model
 from mmcyclemlp.paths import shipped_configs
 
 from .helpers import ROOT
@@ -65,7 +65,8 @@ def test_every_config_builds_and_is_listed_with_its_measured_size(name):
     assert ROOT / entry["Config"] == shipped_configs()[name]
     assert cost(name) == (entry["Metadata"]["Parameters"], entry["Metadata"]["FLOPs"])
     assert f"[{name}]" in (ROOT / "docs/model_zoo.md").read_text() or name.startswith("demo")
-    assert stored_config({"meta": {"cfg": apis.load_config(name).pretty_text}}, name).model
+    torch.save({"meta": {"cfg": apis.load_config(name).pretty_text}}, "stored.pth")
+    assert describe(None, "stored.pth").config.model.type == apis.load_config(name).model.type
     if printed := PRINTED_PARAMETERS.get(name):
         decimals = len(printed.partition(".")[2])
         assert abs(round(cost(name)[0] / 1e6, decimals) - float(printed)) < 1.01 * 10**-decimals

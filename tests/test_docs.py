@@ -10,7 +10,7 @@ from mmcyclemlp.cli import COMMANDS, build_parser, main
 from .helpers import ROOT
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("configs/*/README.md")]
-SCRIPTS = {"tools/dist_train.sh": ("train", 1), "tools/dist_test.sh": ("test", 2)}
+SCRIPTS = {"tools/dist_train.sh": "train", "tools/dist_test.sh": "test"}
 
 
 def blocks(language, before=""):
@@ -23,13 +23,13 @@ def commands(block):
         if words[:1] == ["mmcyclemlp"]:
             yield words[1:]
         elif words and words[0] in SCRIPTS:
-            command, positionals = SCRIPTS[words[0]]
-            yield [command, *words[1 : 1 + positionals], "--nproc", *words[1 + positionals :]]
+            count = next(i for i, word in enumerate(words) if word.isdigit())
+            yield [SCRIPTS[words[0]], *words[1:count], "--nproc", *words[count:]]
 
 
 def test_the_quick_examples_run(monkeypatch):
-    monkeypatch.setattr("mmcyclemlp.apis.demo._TRAINING_IMAGES", 16)
-    monkeypatch.setattr("mmcyclemlp.apis.demo._HELD_OUT_IMAGES", 4)
+    monkeypatch.setattr("mmcyclemlp.training.demo._TRAINING_IMAGES", 16)
+    monkeypatch.setattr("mmcyclemlp.training.demo._HELD_OUT_IMAGES", 4)
     assert main(["demo"]) == 0
     quick = [command for block in blocks("bash", "<!-- quick -->\n") for command in commands(block)]
     assert [main(command) for command in quick] == [0, 0, 0]

@@ -12,11 +12,11 @@ import torch
 from mmengine.registry import DefaultScope
 from pycocotools.mask import decode
 
-from mmcyclemlp import apis
-from mmcyclemlp.apis.model import build_model
+from mmcyclemlp import InputError, apis, config_path
 from mmcyclemlp.data.images import list_images
+from mmcyclemlp.inference.model import build_model
 
-from .helpers import NARROW, WIDTHS, run
+from .helpers import NARROW, WIDTHS, released_state, run
 
 pytestmark = pytest.mark.lane
 BASES = [
@@ -50,7 +50,7 @@ def test_our_prefix_leaves_the_scope_to_the_task(name):
     ],
 )
 def test_the_backbone_drops_into_stock_configs(base, part):
-    from mmcyclemlp.apis.benchmark import random_labels
+    from mmcyclemlp.analysis.benchmark.suites import random_labels
 
     backbone = {"_delete_": True, "type": "mmcyclemlp.CycleMLP", "arch": NARROW, "out_indices": (0, 1, 2, 3)}
     Path("mine.py").write_text(
@@ -166,3 +166,18 @@ def test_mmpretrains_own_inference(trained):
         expected.names[0],
         pytest.approx(expected.scores[0], abs=1e-5),
     )
+
+
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_openmmlabs_loaders_do_not_leave_the_backbone_random(wrapped):
+    from mmpretrain.apis import init_model
+
+    torch.save({"model": released_state()} if wrapped else released_state(), "authors.pth")
+    with pytest.raises(InputError, match=r"would stay random.*mmcyclemlp convert"):
+        init_model(config_path("cyclemlp_b1"), "authors.pth", device="cpu")
+
+
+def test_loading_a_head_alone_still_works():
+    model = build_model(apis.load_config("demo_cls"))
+    model.load_state_dict({"head.fc.bias": torch.ones(1000)}, strict=False)
+    assert model.head.fc.bias.sum() == 1000

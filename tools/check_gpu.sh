@@ -25,7 +25,7 @@ train() {
     "$PYTHON" -c "import pathlib, sys; from mmcyclemlp.data.synthetic import generate
 generate(pathlib.Path(sys.argv[1]), sys.argv[2], train=32, val=8, size=256)" "$out/data_$1" "$2"
     step "$1" 170 "$TOOLS/dist_train.sh" "$3" "$gpus" --amp --pretrained none --overwrite \
-        --data-root "$out/data_$1" --work-dir "$out/$1" --cfg-options "$4"
+        --data-root "$out/data_$1" --work-dir "$out/$1" --epochs "$4"
 }
 
 echo "Tests and training, side by side..."
@@ -33,10 +33,10 @@ names=(doctor tests retinanet mask_rcnn fpn classifier benchmark compiled)
 rm -f "$out"/*.row
 step doctor 170 "$PYTHON" -m mmcyclemlp doctor &
 step tests 230 "$PYTHON" -m pytest -q -m gpu -p no:cacheprovider "$TOOLS/../tests" &
-train retinanet det retinanet_cyclemlp_b2 train_cfg.max_epochs=1 &
-train mask_rcnn det mask_rcnn_cyclemlp_b2 train_cfg.max_epochs=1 &
-train fpn seg fpn_cyclemlp_b2 train_cfg.max_iters=16 &
-train classifier cls cyclemlp_b2 train_cfg.max_epochs=2 &
+train retinanet det retinanet_cyclemlp_b2 1 &
+train mask_rcnn det mask_rcnn_cyclemlp_b2 1 &
+train fpn seg fpn_cyclemlp_b2 1 &
+train classifier cls cyclemlp_b2 2 &
 wait
 
 echo "The benchmark, alone..."

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 import yaml
 
-from mmcyclemlp.apis.analyses.cost import count_flops
+from mmcyclemlp.analysis.flops import count_flops
 
 ROOT = Path(__file__).resolve().parents[1]
 HEADER = (

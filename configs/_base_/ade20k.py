@@ -78,3 +78,6 @@ visualizer = dict(type="SegLocalVisualizer", vis_backends=[dict(type="LocalVisBa
 log_processor = dict(by_epoch=False)
 load_from = None
 resume = False
+
+# Our commands fit the values above to the run. Whatever you set below, or in another file, stays as you set it.
+recipe = dict(name="ADE20K")

@@ -29,3 +29,6 @@ optim_wrapper = dict(
 )
 param_scheduler = [dict(type="mmcyclemlp.engine.WarmupCosineLR", warmup=5, warmup_lr=1e-6, eta_min=1e-5, lag=1)]
 default_hooks = dict(checkpoint=dict(max_keep_ckpts=3), strict_load=dict(type="mmcyclemlp.engine.StrictLoadHook"))
+
+# Our commands fit the values above to the run. Whatever you set below, or in another file, stays as you set it.
+recipe = dict(name="CycleMLP on ImageNet", max_epochs=300)

@@ -11,3 +11,6 @@ test_pipeline[1].scale = (100_000, 800)
 test_pipeline[2].with_mask = False
 val_dataloader = test_dataloader = dict(dataset=dict(pipeline=test_pipeline))
 val_evaluator = test_evaluator = dict(type="mmcyclemlp.engine.coco_metric.CocoMetric")
+
+# Our commands fit the values above to the run. Whatever you set below, or in another file, stays as you set it.
+recipe = dict(name="Mask R-CNN 1x")

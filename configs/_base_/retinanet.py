@@ -24,3 +24,6 @@ tta_pipeline = [
         ],
     ),
 ]
+
+# Our commands fit the values above to the run. Whatever you set below, or in another file, stays as you set it.
+recipe = dict(name="RetinaNet 1x")

@@ -32,3 +32,6 @@ train_dataloader = dict(batch_size=4)
 train_cfg = dict(type="IterBasedTrainLoop", max_iters=40_000, val_interval=4000)
 optim_wrapper = dict(type="OptimWrapper", optimizer=dict(type="AdamW", lr=2e-4, weight_decay=1e-4, fused=True))
 param_scheduler = [dict(type="PolyLR", power=0.9, eta_min=0.0, by_epoch=False)]
+
+# Our commands fit the values above to the run. Whatever you set below, or in another file, stays as you set it.
+recipe = dict(name="Semantic FPN 40k", max_iters=40_000)

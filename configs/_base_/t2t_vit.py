@@ -20,3 +20,6 @@ optim_wrapper = dict(optimizer=dict(lr=5e-4), paramwise_cfg=dict(custom_keys=dic
 param_scheduler = [dict(type="mmcyclemlp.engine.WarmupCosineLR", warmup=5, warmup_lr=1e-6, eta_min=1e-5, cooldown=10)]
 custom_hooks = [dict(type="EMAHook", momentum=4e-5, priority="ABOVE_NORMAL")]
 default_hooks = dict(checkpoint=dict(save_best="accuracy/top1"))
+
+# Our commands fit the values above to the run. Whatever you set below, or in another file, stays as you set it.
+recipe = dict(name="T2T-ViT on ImageNet", max_epochs=310)

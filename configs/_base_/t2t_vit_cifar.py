@@ -37,3 +37,6 @@ default_hooks = dict(
     checkpoint=dict(max_keep_ckpts=3, save_best="accuracy/top1"),
     strict_load=dict(type="mmcyclemlp.engine.StrictLoadHook"),
 )
+
+# Our commands fit the values above to the run. Whatever you set below, or in another file, stays as you set it.
+recipe = dict(name="T2T-ViT on CIFAR", max_epochs=60)

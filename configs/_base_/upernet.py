@@ -48,3 +48,6 @@ param_scheduler = [
     dict(type="LinearLR", start_factor=1e-6, by_epoch=False, end=1500),
     dict(type="PolyLR", power=1.0, eta_min=0.0, by_epoch=False, begin=1500),
 ]
+
+# Our commands fit the values above to the run. Whatever you set below, or in another file, stays as you set it.
+recipe = dict(name="UperNet 160k", max_iters=160_000)

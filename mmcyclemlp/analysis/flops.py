@@ -2,6 +2,7 @@
 
 import copy
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,10 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
+from ..config.files import ConfigSource
+from ..config.overrides import configure
+from ..config.settings import lookup, task_of
+from ..inference.model import build_model
 from ..ops import backend
 
 # A two-stage detector's work depends on the image. The papers count it for this many regions.
@@ -76,3 +81,18 @@ def measure(model: nn.Module, size: tuple[int, int]) -> Cost:
         dict(counter.multiply_adds),
         dict(counter.uncounted),
     )
+
+
+# The sizes that the sources of the paper's tables count at. Table 9 follows Swin's 512x2048.
+_COUNTING_SIZES = {"cls": (224, 224), "det": (800, 1280), "seg": (512, 512), "UPerHead": (512, 2048)}
+
+
+def count_flops(
+    config: ConfigSource, size: tuple[int, int] | None = None, cfg_options: Mapping[str, Any] | None = None
+) -> tuple[Cost, tuple[int, int]]:
+    """A config's cost, and the (height, width) that it was counted at."""
+    cfg = configure(config, cfg_options)
+    side = lookup(cfg, "model.backbone.img_size")
+    usual = _COUNTING_SIZES.get(lookup(cfg, "model.decode_head.type")) or _COUNTING_SIZES[task_of(cfg)]
+    size = size or ((side, side) if isinstance(side, int) and task_of(cfg) == "cls" else usual)
+    return measure(build_model(cfg), size), size

@@ -1,14 +1,22 @@
 """ImageNet-C (Hendrycks and Dietterich, 2019): its layout, its corruptions and its score."""
 
 import inspect
+import threading
+import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 import numpy as np
+from mmengine.dataset import Compose
+from mmengine.registry import DefaultScope
+from tqdm import tqdm
 
-from ..data.splits import contents, subfolders
+from ..data.splits import DataOptions, contents, subfolders
 from ..errors import InputError, some
+from ..inference.predict import load_image
+from .accuracy import PACK, accuracy, centre_crop, validation_samples
 
 SEVERITIES = (1, 2, 3, 4, 5)
 # AlexNet's top-1 error on each corruption, averaged over the severities. The score is relative to it.
@@ -33,6 +41,8 @@ ALEXNET_ERRORS = {
 
 def find_corruptions(root: Path, names: Sequence[str]) -> dict[str, Path]:
     """The folder of each corruption: in ``root``, or one level down, as in ``noise/`` and ``blur/``."""
+    if not root.is_dir():
+        raise InputError(f"--data-root {root}: no such folder")
     top = subfolders(root)
     found = {name: path for folder in top.values() for name, path in subfolders(folder).items()} | top
     absent = [
@@ -66,3 +76,29 @@ def corruption_errors(errors: Mapping[str, Sequence[float]]) -> dict[str, float]
 def mean_corruption_error(errors: Mapping[str, Sequence[float]]) -> float | None:
     """mCE. It is defined only over all fifteen corruptions."""
     return fmean(corruption_errors(errors).values()) if errors.keys() == ALEXNET_ERRORS.keys() else None
+
+
+def errors_by_corruption(model: Any, data: DataOptions, names: Sequence[str], generate: bool) -> dict[str, list[float]]:
+    """Top-1 error at each severity (Table 10), on ImageNet-C or on corruptions generated from clean images."""
+    if unknown := set(names) - ALEXNET_ERRORS.keys():
+        raise InputError(f"Unknown corruption {some(unknown)}: choose from {', '.join(ALEXNET_ERRORS)}")
+    clean = validation_samples(model, data) if generate else []
+    folders = {} if generate else find_corruptions(data.path("val", "dir") or data.root, names)
+    with DefaultScope.overwrite_default_scope("mmpretrain"):
+        crop = Compose(centre_crop(224))
+    steps: list[dict[str, Any]] = [{"type": "CenterCrop", "crop_size": 224}, PACK]  # ImageNet-C is stored at 224.
+    global_generator = threading.Lock()  # The corruptions draw from NumPy's, and images are read on threads.
+
+    def error(name: str, severity: int) -> float:
+        def corrupt(model: Any, path: str) -> np.ndarray:
+            image = crop({"img": load_image(model, path)})["img"]
+            with global_generator:
+                return corrupted(image, name, severity, zlib.crc32(ascii((Path(path).name, name)).encode()))
+
+        if generate:
+            return 1 - accuracy(model, clean, steps, corrupt)
+        folder = str(folders[name] / str(severity))
+        stored = validation_samples(model, DataOptions(folder, val_dir=data.val_dir and folder))
+        return 1 - accuracy(model, stored, steps)
+
+    return {name: [error(name, severity) for severity in SEVERITIES] for name in tqdm(names, disable=None)}

@@ -1,11 +1,12 @@
 """What the commands call, and users' scripts can too."""
 
-from ..compat.config import load_config
+from ..config.files import load_config
 from ..data.labels import Labels
 from ..data.splits import DataOptions
-from .inference import predict
-from .launch import Processes
-from .model import load_model
-from .run import test, train
+from ..inference.model import load_model
+from ..inference.predict import predict
+from ..training.launch import Processes
+from ..training.run import train
+from ..training.testing import test
 
 __all__ = ["DataOptions", "Labels", "Processes", "load_config", "load_model", "predict", "test", "train"]

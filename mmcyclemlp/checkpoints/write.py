@@ -7,7 +7,8 @@ import torch
 
 from ..system import replacing
 
-FORMAT_VERSION = 1
+# Format 2 adds `run_record` to the stored config: the settings, the data's place and the held-out images.
+FORMAT_VERSION = 2
 FORMAT_KEY = "mmcyclemlp_format"
 
 

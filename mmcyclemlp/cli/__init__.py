@@ -2,12 +2,13 @@
 
 import argparse
 import importlib
+import signal
 import sys
 from collections.abc import Sequence
 
 from .. import __version__
 from ..errors import InputError
-from ..system import set_up_process
+from ..system import STOP_SIGNALS, handling, reporting_full_disk, set_up_process
 from .environment import OPENCV_REMEDY
 
 COMMANDS = (
@@ -44,11 +45,16 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _exit_cleanly(number: int, _: object) -> None:
+    raise SystemExit(128 + number)  # As an exception, it lets a command keep what it has finished.
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(argv)
     set_up_process()
     try:
-        return args.run(args) or 0
+        with handling(set(STOP_SIGNALS) - {signal.SIGINT}, _exit_cleanly), reporting_full_disk("."):
+            return args.run(args) or 0
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)
     except ImportError as error:

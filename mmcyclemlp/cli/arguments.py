@@ -15,6 +15,41 @@ def add_config(parser: argparse.ArgumentParser, flag: str = "config") -> None:
     add_cfg_options(parser)
 
 
+class _AfterConfig(argparse.Action):
+    """A second file makes the first one the config. With nargs="?", no flag could stand between the two."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: str | None = None) -> None:
+        namespace.config, namespace.checkpoint = namespace.checkpoint, values
+
+
+def add_checkpoint(parser: argparse.ArgumentParser, rest_of_usage: str = "[flags]") -> None:
+    """``[CONFIG] CHECKPOINT``."""
+    parser.usage = f"%(prog)s [CONFIG] CHECKPOINT {rest_of_usage}"
+    parser.add_argument("checkpoint", metavar="CHECKPOINT", help="a path or a URL")
+    about_config = "a path or a shipped config's name; default: the checkpoint's own"
+    parser.add_argument("config", metavar="CONFIG", action=_AfterConfig, help=about_config).required = False
+    add_cfg_options(parser)
+
+
+def add_white_level(parser: argparse.ArgumentParser) -> None:
+    about = "the value that is white in 16-bit images, such as 4095 for 12 bits"
+    parser.add_argument("--white-level", type=positive, metavar="N", help=about)
+
+
+def add_preprocessing(parser: argparse.ArgumentParser) -> None:
+    about = "a detector's long side, a segmenter's crop and test short side, or a classifier's crop"
+    parser.add_argument("--img-size", type=positive, metavar="N", help=about)
+    add_white_level(parser)
+
+
+def preprocessing(args: argparse.Namespace) -> dict[str, Any]:
+    return {"img_size": args.img_size, "white_level": args.white_level}
+
+
+def add_device(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", metavar="cpu|cuda|cuda:N", help="default: a GPU if there is one")
+
+
 def add_cfg_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--cfg-options",
@@ -22,7 +57,7 @@ def add_cfg_options(parser: argparse.ArgumentParser) -> None:
         action="extend",
         default=[],
         metavar="KEY=VALUE",
-        help="override settings, such as train_cfg.max_epochs=3",
+        help="override settings, such as model.backbone.with_cp=True",
     )
 
 
@@ -74,6 +109,8 @@ def add_run(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="start N processes under torchrun; reads NNODES, NODE_RANK, MASTER_ADDR and PORT",
     )
+    add_preprocessing(parser)
+    add_device(parser)
     # Launchers pass these, but the environment says the same.
     parser.add_argument("--launcher", choices=["none", "pytorch"], help=argparse.SUPPRESS)
     parser.add_argument("--local-rank", "--local_rank", help=argparse.SUPPRESS)
@@ -81,7 +118,7 @@ def add_run(parser: argparse.ArgumentParser) -> None:
 
 
 def run_options(args: argparse.Namespace) -> dict[str, Any]:
-    shared = {name: getattr(args, name) for name in ("work_dir", "amp", "show_dir")}
+    shared = {name: getattr(args, name) for name in ("work_dir", "amp", "show_dir", "device")} | preprocessing(args)
     return shared | {"data": data_options(args), "cfg_options": cfg_options(args), "processes": _processes(args.nproc)}
 
 

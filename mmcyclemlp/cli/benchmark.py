@@ -33,8 +33,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     import torch
 
+    from ..analysis.benchmark.suites import Bench, benchmark
     from ..analysis.plots import plot_speedups
-    from ..apis.benchmark import Bench, benchmark
 
     torch.set_num_threads(args.threads or torch.get_num_threads())
     bench = Bench(args.arch, args.stepsize, args.device or ("cuda" if torch.cuda.is_available() else "cpu"))

@@ -8,13 +8,16 @@ from . import arguments, reports
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_config(parser)
     parser.add_argument("--out", default="work_dirs/check_data.png", metavar="FILE", help="default: %(default)s")
+    arguments.add_white_level(parser)
     arguments.add_data(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..apis.check_data import check_data
+    from ..training.check_data import check_data
 
-    data = check_data(args.config, arguments.data_options(args), args.out, arguments.cfg_options(args))
+    data = check_data(
+        args.config, arguments.data_options(args), args.out, arguments.cfg_options(args), args.white_level
+    )
     if data is None:
         print("The data is in place. It has the fixed layout of its own data set type, so there is no contact sheet.")
         return

@@ -9,6 +9,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..apis.convert import convert
+    from ..checkpoints.convert import convert
 
     print(f"Wrote {convert(args.source, args.out)} tensors to {args.out}")

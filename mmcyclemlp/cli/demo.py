@@ -13,8 +13,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..apis.demo import demo
     from ..checkpoints import latest_checkpoint
+    from ..training.demo import demo
 
     work_dir = Path(args.work_dir or f"work_dirs/demo_{args.task}")
     metrics = demo(args.task, work_dir, arguments.cfg_options(args))

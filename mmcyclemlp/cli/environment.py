@@ -91,9 +91,12 @@ def kernel_findings() -> Iterator[Finding]:
         return
     import torch
 
+    from ..compat.devices import unusable_gpus
     from ..ops import default_backend
     from ..ops.selftest import TOLERANCE, largest_error
 
+    if problem := unusable_gpus():
+        yield Finding("GPUs", *problem)
     for device in ["cpu"] + ["cuda"] * torch.cuda.is_available():
         subject = f"Cycle FC on {torch.cuda.get_device_name() if device == 'cuda' else 'the CPU'}"
         name, reason = default_backend(device)

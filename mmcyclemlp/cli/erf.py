@@ -26,9 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..analysis.erf import area_shares
+    from ..analysis.erf import area_shares, field_of_config
     from ..analysis.plots import plot_receptive_fields
-    from ..apis.analyses.field import receptive_field
 
     checkpoints = args.checkpoints or ["none"] * len(args.configs)
     if len(checkpoints) != len(args.configs):
@@ -38,7 +37,7 @@ def run(args: argparse.Namespace) -> None:
     fields = {}
     for config, checkpoint in zip(args.configs, checkpoints, strict=True):
         name = f"{Path(config).stem} ({'random weights' if checkpoint == 'none' else checkpoint})"
-        fields[name] = receptive_field(
+        fields[name] = field_of_config(
             config, None if checkpoint == "none" else checkpoint, args.images, args.size, args.count
         )
     shares = {name: area_shares(field) for name, field in fields.items()}

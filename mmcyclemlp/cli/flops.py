@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..apis.analyses.cost import count_flops
+    from ..analysis.flops import count_flops
 
     cost, size = count_flops(args.config, args.size, arguments.cfg_options(args))
     rows = [

@@ -4,6 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
+from ..errors import InputError
 from . import arguments
 
 
@@ -25,7 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--keep-size", action="store_true", help="do not resize; a segmenter slides a window over large images"
     )
-    parser.add_argument("--device", help="default: a GPU if there is one")
+    arguments.add_preprocessing(parser)
+    arguments.add_device(parser)
     arguments.add_config(parser, "--config")
     parser.epilog = "Our checkpoints hold their config. The exit code is 1 if any image could not be read."
 
@@ -34,11 +36,15 @@ def run(args: argparse.Namespace) -> int:
     from tqdm import tqdm
 
     from ..apis import load_model
-    from ..apis.predict_files import expand_inputs, fresh_folder, predict_files
+    from ..inference.files import expand_inputs, fresh_folder, predict_files
 
+    if args.keep_size and args.img_size:
+        raise InputError("Give --keep-size or --img-size, not both")
     out = args.out or fresh_folder(Path("work_dirs/predict"))
     paths = expand_inputs(args.inputs)
-    model = load_model(args.config, args.checkpoint, args.device, arguments.cfg_options(args))
+    model = load_model(
+        args.config, args.checkpoint, args.device, arguments.cfg_options(args), **arguments.preprocessing(args)
+    )
     min_score = None if args.no_pictures else args.min_score
     outcomes = predict_files(
         model, paths, out, batch_size=args.batch_size, keep_size=args.keep_size, min_score=min_score

@@ -6,8 +6,10 @@ from . import arguments, reports
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    arguments.add_config(parser)
-    parser.add_argument("checkpoint", help="a path or a URL")
+    arguments.add_checkpoint(parser)
+    arguments.add_device(parser)
+    arguments.add_white_level(parser)
+    parser.add_argument("--val-dir", metavar="DIR", help="in place of --data-root: score every image in this folder")
     parser.add_argument(
         "--data-root",
         default="data/imagenet",
@@ -27,11 +29,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from ..analysis.plots import plot_resolution
-    from ..apis import load_model
-    from ..apis.analyses.accuracy import accuracy_by_size
+    from ..analysis.resolution import accuracy_by_size
+    from ..apis import DataOptions, load_model
 
-    model = load_model(args.config, args.checkpoint, cfg_options=arguments.cfg_options(args))
-    accuracies = accuracy_by_size(model, args.data_root, args.sizes)
+    model = load_model(
+        args.config, args.checkpoint, args.device, arguments.cfg_options(args), white_level=args.white_level
+    )
+    data = DataOptions(None if args.val_dir else args.data_root, val_dir=args.val_dir)
+    accuracies = accuracy_by_size(model, data, args.sizes)
     reports.print_table(["size", "top-1 (%)"], [(size, f"{top1:.2f}") for size, top1 in accuracies.items()])
     plot_resolution(accuracies, args.out.with_suffix(".png"))
     reports.save_report(args.out, {"checkpoint": args.checkpoint, "top1": accuracies}, plotted=True)

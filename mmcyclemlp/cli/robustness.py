@@ -6,8 +6,10 @@ from . import arguments, reports
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    arguments.add_config(parser)
-    parser.add_argument("checkpoint", help="a path or a URL")
+    arguments.add_checkpoint(parser)
+    arguments.add_device(parser)
+    arguments.add_white_level(parser)
+    parser.add_argument("--val-dir", metavar="DIR", help="in place of --data-root: score every image in this folder")
     parser.add_argument(
         "--data-root",
         default="data/imagenet-c",
@@ -23,12 +25,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from ..analysis import robustness
-    from ..apis import load_model
-    from ..apis.analyses.accuracy import errors_by_corruption
+    from ..apis import DataOptions, load_model
 
-    model = load_model(args.config, args.checkpoint, cfg_options=arguments.cfg_options(args))
-    errors = errors_by_corruption(
-        model, args.data_root, args.corruptions or list(robustness.ALEXNET_ERRORS), args.generate
+    model = load_model(
+        args.config, args.checkpoint, args.device, arguments.cfg_options(args), white_level=args.white_level
+    )
+    data = DataOptions(None if args.val_dir else args.data_root, val_dir=args.val_dir)
+    errors = robustness.errors_by_corruption(
+        model, data, args.corruptions or list(robustness.ALEXNET_ERRORS), args.generate
     )
     relative, mean = robustness.corruption_errors(errors), robustness.mean_corruption_error(errors)
     source = (

@@ -1,4 +1,4 @@
-"""Evaluate a checkpoint."""
+"""Evaluate a checkpoint, on its run's data or on other data."""
 
 import argparse
 
@@ -6,8 +6,7 @@ from . import arguments, reports
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    arguments.add_config(parser)
-    parser.add_argument("checkpoint", help="a path or a URL")
+    arguments.add_checkpoint(parser)
     parser.add_argument("--tta", action="store_true", help="average over scales and flips")
     parser.add_argument("--out", metavar="DIR", help="save the predictions here, as `predict` does")
     arguments.add_run(parser)

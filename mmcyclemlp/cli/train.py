@@ -7,6 +7,10 @@ from . import arguments, reports
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_config(parser)
+    parser.add_argument("--epochs", type=arguments.positive, metavar="N", help="the run's length; the schedule follows")
+    about_batch = "images in each update, over all processes"
+    parser.add_argument("--batch-size", type=arguments.positive, metavar="N", help=about_batch)
+    parser.add_argument("--lr", type=float, metavar="X", help="the learning rate; default: fitted to the batch")
     parser.add_argument("--pretrained", metavar="FILE|URL|none", help="the backbone's starting weights")
     parser.add_argument(
         "--resume",
@@ -28,6 +32,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from ..apis import train
 
-    own = {name: getattr(args, name) for name in ("pretrained", "overwrite", "auto_scale_lr")}
+    own = {
+        name: getattr(args, name) for name in ("epochs", "batch_size", "lr", "pretrained", "overwrite", "auto_scale_lr")
+    }
     resume = True if args.resume == "auto" else args.resume  # OpenMMLab's spelling
     reports.print_metrics(train(args.config, resume=resume, **own, **arguments.run_options(args)))

@@ -1,1 +1,1 @@
-"""Finding, checking, drawing and generating data sets."""
+"""Finding, checking and generating data sets."""

@@ -4,15 +4,15 @@ import os
 import unicodedata
 from collections import Counter
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from mmengine.logging import print_log
 
 from ..errors import InputError, some
+from .holding_out import hold_out
 from .images import check_images, is_image, list_files
 from .labels import Labels
-from .splits import SPLIT_NAMES, DataSet, Request, Split, child, contents, hold_out, require_known
+from .splits import SPLIT_NAMES, DataSet, Request, Split, child, contents, require_known
 
 Samples = list[tuple[str, str]]
 
@@ -35,21 +35,22 @@ def list_samples(folder: Path) -> Samples:
     return samples
 
 
-def _find_samples(request: Request, metainfo: dict[str, Any]) -> dict[str, Samples]:
+def find_samples(request: Request) -> tuple[dict[str, Samples], list[str] | None]:
+    """The samples of each split that the request needs, and the record of those held out."""
     root = request.options.root
     folders = {s: request.options.path(s, "dir") or child(root, SPLIT_NAMES[s]) for s in ("train", "val")}
     folders["val"] = folders["val"] or (None if request.training else child(root, SPLIT_NAMES["test"]))
     if folders["val"] is not None:
         if request.training and folders["train"] is None:
             raise InputError(f"{root}: found {contents(root)}, but no training folder. Name it with --train-dir.")
-        return {split: list_samples(folders[split] or root) for split in request.splits}
+        return {split: list_samples(folders[split] or root) for split in request.splits}, None
     if folders["train"] and child(root, SPLIT_NAMES["test"]):
         raise InputError(
             f"{root}: found a test folder but no validation folder. To validate on it, give --val-dir test."
         )
     pool = folders["train"] or root
     samples = list_samples(pool)
-    return hold_out(samples, [os.path.relpath(path, pool) for path, _ in samples], request, metainfo)
+    return hold_out(samples, [os.path.relpath(path, pool) for path, _ in samples], request)
 
 
 def _split(name: str, samples: Samples, classes: list[str], request: Request) -> Split:
@@ -65,16 +66,22 @@ def _split(name: str, samples: Samples, classes: list[str], request: Request) ->
         counts,
         facts,
         lambda i: (samples[i][0], Labels(classes, np.array([index[samples[i][1]]]))),
+        [path for path, _ in samples],
     )
 
 
 def read(request: Request) -> DataSet:
     """Find and check the splits. Classes are the folder names, sorted."""
-    metainfo: dict[str, Any] = {}
-    found = _find_samples(request, metainfo)
-    pools = found.values() if "held_out_from" in metainfo else [found[request.splits[0]]]
+    found, held_out = find_samples(request)
+    pools = found.values() if held_out else [found[request.splits[0]]]
     classes = request.given_classes() or sorted({label for samples in pools for _, label in samples})
     if len(classes) < 2:
         raise InputError(f"{request.options.root}: a classifier needs two classes or more; found only {classes[0]!r}")
     splits = {name: _split(name, samples, classes, request) for name, samples in found.items()}
-    return DataSet({"classes": classes, **metainfo}, splits)
+    return DataSet(
+        {
+            "classes": classes,
+        },
+        splits,
+        held_out,
+    )

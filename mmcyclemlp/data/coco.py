@@ -11,9 +11,10 @@ import numpy as np
 from ..errors import InputError, some
 from . import coco_file
 from .coco_file import CocoFile
+from .holding_out import hold_out
 from .images import ImageFacts, check_images, is_hidden
 from .labels import Labels
-from .splits import SPLIT_NAMES, DataSet, Request, Split, child, contents, hold_out, require_known, split_of, subfolders
+from .splits import SPLIT_NAMES, DataSet, Request, Split, child, contents, require_known, split_of, subfolders
 
 _OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "image_info_", "labels_")
 
@@ -32,9 +33,9 @@ def _json_files(root: Path) -> list[Path]:
 def _find_files(request: Request) -> dict[str, Path]:
     """The file of each split, or one file under ``all`` if the data is not split."""
     root = request.options.root
-    given = {split: path for split in request.splits if (path := request.options.path(split, "ann"))}
-    if len(given) == len(request.splits):
-        return given
+    given = {split: path for split in ("train", "val") if (path := request.options.path(split, "ann"))}
+    if given.keys() >= set(request.splits):
+        return {split: given[split] for split in request.splits}
     files = _json_files(root)
     by_split: dict[str | None, list[Path]] = {split: [path] for split, path in given.items()}
     for path in files:
@@ -150,14 +151,22 @@ def _split(name: str, file: CocoFile, facts: ImageFacts, classes: list[str], req
         "data_prefix": {"img": str(file.image_dir)},
     }
     counts = Counter(classes[label_of[annotation["category_id"]]] for annotation in file.annotations)
-    return Split(dataset, size, counts, facts, sample, notes)
+    paths = [os.path.join(file.image_dir, image["file_name"]) for image in file.images]
+    most = max(Counter(annotation["image_id"] for annotation in file.annotations).values(), default=0)
+    return Split(dataset, size, counts, facts, sample, paths, notes, most)
 
 
 def read(request: Request, needs_masks: bool, filters: dict[str, Any]) -> DataSet:
     """Find and check the splits. ``filters`` is the training set's ``filter_cfg``."""
     metainfo: dict[str, Any] = {}
+    held_out = None
     files = {
-        split: _read(path, request.splits[0] if split == "all" else split, request, needs_masks)
+        split: _read(
+            path,
+            ("val" if request.options.val_dir and not request.training else "train") if split == "all" else split,
+            request,
+            needs_masks,
+        )
         for split, path in _find_files(request).items()
     }
     names = next(iter(files.values()))[0].class_names()
@@ -166,8 +175,8 @@ def read(request: Request, needs_masks: bool, filters: dict[str, Any]) -> DataSe
         file, facts = files["all"]
         # Paths, since a file name depends on which folder the images were found in.
         paths = [os.path.relpath(file.image_dir / image["file_name"], file.path.parent) for image in file.images]
-        parts = hold_out(file.images, paths, request, metainfo)
+        parts, held_out = hold_out(file.images, paths, request)
         files = {split: (_subset(file, images), facts) for split, images in parts.items()}
     splits = {name: _split(name, *files[name], classes, request, filters) for name in request.splits}
     metainfo["category_ids"] = [category["id"] for category in files["val"][0].content["categories"]]
-    return DataSet({"classes": classes, **metainfo}, splits)
+    return DataSet({"classes": classes, **metainfo}, splits, held_out)

@@ -3,7 +3,9 @@
 import functools
 import multiprocessing
 import os
+import signal
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -81,13 +83,30 @@ def _read_deep(path: str | Path, upright: bool) -> np.ndarray:
     return pixels
 
 
-def read_image(path: str | Path, *, upright: bool = True, white_level: int | None = None) -> np.ndarray:
+def require_fitting_white_level(peak: int, typical: int, white_level: int | None, source: object) -> None:
+    """Refuse 16-bit pixels that would come out nearly black or mostly white."""
+    # With no level from training, 14-bit data is as likely as a dim 16-bit picture.
+    too_dark = 0 < peak < ((white_level + 1) // 16 if white_level else 1 << 14)
+    if too_dark or typical > (white_level or _FULL_16_BITS):
+        raise InputError(
+            f"{source}: its 16-bit values reach {peak}, so with {white_level or _FULL_16_BITS} as white it would be "
+            f"{'nearly black' if too_dark else 'mostly white'}. Give the value that is white with --white-level, "
+            "such as 4095 for a 12-bit camera."
+        )
+
+
+def read_image(
+    path: str | Path, *, upright: bool = True, white_level: int | None = None, check_level: bool = False
+) -> np.ndarray:
     """An (H, W, 3) BGR uint8 array. ``upright`` applies the EXIF orientation; ``white_level`` is for 16 bits."""
     with open_image(path) as image:
         if _is_deep(image):
             pixels = _read_deep(path, upright)
-            scale = 255 / (white_level or _FULL_16_BITS)
-            return pixels if pixels.dtype == np.uint8 else cv2.convertScaleAbs(pixels, alpha=scale)
+            if pixels.dtype == np.uint8:
+                return pixels
+            if check_level:
+                require_fitting_white_level(int(pixels.max()), int(np.median(pixels[::8, ::8])), white_level, path)
+            return cv2.convertScaleAbs(pixels, alpha=255 / (white_level or _FULL_16_BITS))
         if upright:
             ImageOps.exif_transpose(image, in_place=True)
         return cv2.cvtColor(np.asarray(image if image.mode == "RGB" else image.convert("RGB")), cv2.COLOR_RGB2BGR)
@@ -135,15 +154,29 @@ def _attempt(read: Callable[[str], Result], path: str) -> Result | InputError:
         return InputError(str(error))
 
 
+def _map_on_processes(function: Callable[[str], Result], paths: Sequence[str], processes: int) -> list[Result]:
+    # Unlike multiprocessing's pool, this one notices a killed worker.
+    pool = ProcessPoolExecutor(processes, multiprocessing.get_context("fork"), _leave_signals_to_parent)
+    try:
+        return list(pool.map(function, paths, chunksize=min(500, len(paths) // (4 * processes) + 1)))
+    except BrokenProcessPool:
+        raise InputError(
+            f"A process that checked the files, such as {paths[0]}, was killed. The memory may have run out."
+        ) from None
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _leave_signals_to_parent() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
 def read_all(read: Callable[[str], Result], paths: Sequence[str]) -> list[Result]:
     """``read`` each path, on all cores. One error lists the files that failed."""
     attempt = functools.partial(_attempt, read)
     processes = min(cores(), 32, len(paths) // _FILES_PER_PROCESS)
-    if processes > 1:
-        with multiprocessing.get_context("fork").Pool(processes) as pool:
-            results = pool.map(attempt, paths)
-    else:
-        results = list(map(attempt, paths))
+    results = _map_on_processes(attempt, paths, processes) if processes > 1 else list(map(attempt, paths))
     if faults := [result for result in results if isinstance(result, InputError)]:
         raise InputError(f"{len(faults)} of {len(paths)} files cannot be used:\n  " + some(faults, 10, "\n  "))
     return results  # type: ignore[return-value]

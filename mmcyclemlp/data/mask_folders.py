@@ -4,11 +4,11 @@ import os
 import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from ..errors import InputError, some
+from .holding_out import hold_out
 from .images import list_images
-from .splits import SPLIT_NAMES, Request, child, contents, hold_out, read_lines, subfolders
+from .splits import SPLIT_NAMES, Request, child, contents, read_lines, subfolders
 
 Pairs = list[tuple[str, str]]
 _IMAGES = ("images", "image", "imgs", "img", "img_dir", "JPEGImages")
@@ -72,12 +72,12 @@ def unwrapped(root: Path) -> Path:
     )
 
 
-def find_pairs(root: Path, request: Request, metainfo: dict[str, Any]) -> dict[str, Pairs]:
+def find_pairs(root: Path, request: Request) -> tuple[dict[str, Pairs], list[str] | None]:
     """The pairs of each split that the request needs."""
     val = _find_split(root, "val", request)
     train = _find_split(root, "train", request) if request.training or val is None else None
     if val is not None and (train is not None or not request.training):
-        return {"val": val} if train is None else {"train": train, "val": val}
+        return ({"val": val} if train is None else {"train": train, "val": val}), None
     image_dir, mask_dir = child(root, _IMAGES), child(root, _MASKS)
     if val is None and train is None and image_dir and mask_dir:
         train = _pair(image_dir, mask_dir)
@@ -87,4 +87,4 @@ def find_pairs(root: Path, request: Request, metainfo: dict[str, Any]) -> dict[s
             f"{root}: found {contents(root)}, but no image and mask folders as in ADE20K, VOC or CamVid. "
             f"Name them with --{split}-dir and --{split}-ann."
         )
-    return hold_out(train, [os.path.relpath(image, root) for image, _ in train], request, metainfo)
+    return hold_out(train, [os.path.relpath(image, root) for image, _ in train], request)

@@ -28,7 +28,7 @@ def _ade20k_coding() -> Coding:
 
 
 def _coding(root: Path, request: Request, found: set[Value], lines: list[str] | None, is_ade20k: bool) -> Coding:
-    known, ignore = request.known, request.options.ignore_index
+    known, ignore = {} if request.training else request.known, request.options.ignore_index
     if "mask_values" in known and ignore is None and request.options.classes is None:
         return Coding(list(known["classes"]), list(known["mask_values"]), list(known["ignored_values"]))
     if is_ade20k and lines is None and ignore is None:
@@ -88,20 +88,21 @@ def _split(
         )
 
     dataset = {"type": "mmcyclemlp.data.seg_dataset.ListedSegDataset", "ann_file": request.write_json(name, listing)}
-    return Split(dataset, len(pairs), counts, facts, sample)
+    return Split(dataset, len(pairs), counts, facts, sample, images)
 
 
 def read(request: Request) -> DataSet:
     """Find and check the splits. Every mask is decoded, since the classes come from their values."""
     root = unwrapped(request.options.root)
-    metainfo: dict[str, Any] = {}
-    pairs = find_pairs(root, request, metainfo)
+    pairs, held_out = find_pairs(root, request)
     summaries = {name: read_all(mask_values.summarise, [mask for _, mask in found]) for name, found in pairs.items()}
     everything = [summary for found in summaries.values() for summary in found]
     class_file = next((root / name for name in _CLASS_FILES if (root / name).is_file()), None)
     lines = request.options.class_lines() or (read_lines(class_file) if class_file else None)
 
-    known_colours = any(isinstance(value, str) for value in request.known.get("mask_values", []))
+    known_colours = (
+        any(isinstance(value, str) for value in request.known.get("mask_values", [])) and not request.training
+    )
     by_colour = known_colours or mask_values.goes_by_colour(everything)
     found: set[Value] = {value for s in everything for value in (s.colours if by_colour else s.indices or {})}
     named_colours = known_colours or mask_values.has_colours(lines)
@@ -116,5 +117,5 @@ def read(request: Request) -> DataSet:
     splits = {name: _split(name, pairs[name], summaries[name], coding, label_map, by_colour, request) for name in pairs}
     ignored = [value for value in coding.ignored if value in (indices.values() if indices else found)]
     splits[request.splits[0]].notes.append(f"mask values ignored (--ignore-index): {some(ignored) or 'none'}")
-    metainfo |= {"classes": coding.classes, "mask_values": coding.values, "ignored_values": coding.ignored}
-    return DataSet(metainfo, splits)
+    metainfo = {"classes": coding.classes, "mask_values": coding.values, "ignored_values": coding.ignored}
+    return DataSet(metainfo, splits, held_out)

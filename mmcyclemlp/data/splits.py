@@ -2,16 +2,13 @@
 
 import hashlib
 import json
-import logging
+import os
 import re
-import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
-
-from mmengine.logging import print_log
+from typing import Any
 
 from ..errors import InputError, some
 from ..system import replacing
@@ -19,10 +16,6 @@ from .images import ImageFacts, is_hidden
 from .labels import Labels
 
 SPLIT_NAMES = {"train": ("train", "training"), "val": ("val", "valid", "validation"), "test": ("test", "testing")}
-HELD_OUT_SHARE = 0.1
-_REMEMBERED_NAMES = 16
-_TEST_ON_ALL = "To test on all of them, name them with --val-dir or --val-ann."
-Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -51,6 +44,12 @@ class DataOptions:
                 return path
         raise InputError(f"--{split}-{kind} {given}: not found, here or under {self.root}")
 
+    def absolute_places(self) -> dict[str, str]:
+        """The flags that name a place, in a form that holds in any current folder."""
+        flags = [(split, kind) for split in ("train", "val") for kind in ("ann", "dir")]
+        places = {"data_root": self.root} | {f"{split}_{kind}": self.path(split, kind) for split, kind in flags}
+        return {name: str(path) for name, path in places.items() if path}
+
     def class_lines(self) -> list[str] | None:
         """``--classes``: the names themselves, or the lines of the file that it names."""
         if self.classes is not None and len(self.classes) == 1:
@@ -66,7 +65,7 @@ class DataOptions:
 class Request:
     """What a command needs from a reader.
 
-    ``known`` is the ``dataset_meta`` of a checkpoint under test. ``subset`` lets the classes be only
+    ``known`` is what a checkpoint that is tested or resumed knows of its data. ``subset`` lets the classes be only
     some of those in the files, as a config's own ``metainfo`` may in mmdet.
     """
 
@@ -83,7 +82,7 @@ class Request:
 
     def given_classes(self) -> list[str] | None:
         """The classes that the checkpoint or the user has fixed, if any."""
-        names, known = self.options.class_lines(), self.known.get("classes")
+        names, known = self.options.class_lines(), None if self.training else self.known.get("classes")
         if names and known and list(known) != names:
             raise InputError(f"--classes gives {some(names)}, but the checkpoint was trained on {some(known)}")
         if names and (twice := [name for name, count in Counter(names).items() if count > 1]):
@@ -109,7 +108,9 @@ class Split:
     counts: Counter[str]
     images: ImageFacts
     sample: Callable[[int], tuple[str, Labels]]
+    paths: Sequence[str]
     notes: list[str] = field(default_factory=list)
+    most_objects: int = 0
 
 
 @dataclass
@@ -118,6 +119,17 @@ class DataSet:
 
     metainfo: dict[str, Any]
     splits: dict[str, Split]
+    held_out: list[str] | None = None
+    options: DataOptions = DataOptions()
+    is_subset: bool = False
+
+    @property
+    def trained_on(self) -> str:
+        """A digest of the training images' names. It survives moving the folder, or saving them in another format."""
+        paths = self.splits["train"].paths
+        start = len(os.path.commonpath([min(paths), max(paths)]))
+        names = sorted(os.path.splitext(path[start:])[0] for path in paths)
+        return hashlib.sha256(ascii(names).encode()).hexdigest()
 
 
 def read_lines(path: Path) -> list[str]:
@@ -150,44 +162,6 @@ def contents(folder: Path) -> str:
     """What is in a folder, for a message."""
     names = sorted(p.name + "/" * p.is_dir() for p in folder.iterdir() if not is_hidden(p.name))
     return some(names, 12) or "nothing"
-
-
-def hold_out(
-    items: Sequence[Item], names: Sequence[str], request: Request, metainfo: dict[str, Any]
-) -> dict[str, list[Item]]:
-    """Divide data that came without a validation split: the tenth whose names hash lowest is held out.
-
-    A checkpoint remembers the pool. Testing it on that pool, while half of its files remain,
-    leaves out what it was trained on. Testing it on another uses everything.
-    """
-    fingerprint = zlib.crc32("\n".join(sorted(names)).encode(errors="surrogateescape"))
-    hashes = [hashlib.sha256(name.encode(errors="surrogateescape")).hexdigest()[:16] for name in names]
-    if request.training or request.known.get("held_out_from") == fingerprint:
-        if len(items) < 2:
-            raise InputError(f"{request.options.root}: one image is too few to train and validate on")
-        trained_on = sorted(hashes)[max(1, round(HELD_OUT_SHARE * len(names))) :][:_REMEMBERED_NAMES]
-    else:
-        trained_on = list(request.known.get("first_trained_on", []))
-        if 2 * len(set(trained_on).intersection(hashes)) < max(1, len(trained_on)):
-            if "held_out_from" in request.known:
-                print_log(
-                    "This is not the data that the checkpoint held images out of, so all of it is tested, "
-                    "even images that it was trained on",
-                    "current",
-                    logging.WARNING,
-                )
-            return {"val": list(items)}
-        if min(hashes) >= trained_on[0]:
-            raise InputError(f"{request.options.root}: the checkpoint was trained on these images. {_TEST_ON_ALL}")
-        print_log(
-            f"These are mostly the checkpoint's training images, so those are left out. {_TEST_ON_ALL}", "current"
-        )
-    metainfo |= {"held_out_from": fingerprint, "first_trained_on": trained_on}
-    parts = {
-        "train": [item for item, key in zip(items, hashes, strict=True) if key >= trained_on[0]],
-        "val": [item for item, key in zip(items, hashes, strict=True) if key < trained_on[0]],
-    }
-    return {split: parts[split] for split in request.splits}
 
 
 def require_known(found: Iterable[str], classes: Sequence[str], source: object, request: Request) -> None:

@@ -14,6 +14,8 @@ import torch
 from mmengine.dist import get_rank
 from torch.utils.data import DataLoader
 
+from ..system import STOP_SIGNALS
+
 
 def reseed(*key: int) -> None:
     """Seed Python, NumPy and torch from a few non-negative numbers."""
@@ -64,8 +66,9 @@ def _exit_when_parent_says() -> None:
 
 
 def start_worker(initialise: Callable[[int], None] | None, worker_id: int) -> None:
-    """Schedulers and Ctrl-C signal every process of a job. A loader's worker must last until the run has saved."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    """Schedulers, terminals and Ctrl-C signal every process of a job. A loader must last until the run has saved."""
+    for number in set(STOP_SIGNALS) - {signal.SIGTERM}:
+        signal.signal(number, signal.SIG_IGN)
     if hasattr(signal, "sigwaitinfo"):
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
         threading.Thread(target=_exit_when_parent_says, daemon=True).start()

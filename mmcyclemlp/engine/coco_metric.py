@@ -1,6 +1,5 @@
 """COCO metrics on a compiled evaluator."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import hotcoco
@@ -21,36 +20,33 @@ def _summary(precision: np.ndarray) -> list[float]:
 class CocoMetric(StockCocoMetric):
     """mmdet's numbers from hotcoco. No detections score 0, where mmdet would log the previous score again.
 
-    Options that change what is reported, such as ``classwise``, run on mmdet's own evaluator.
+    Options that change what is reported, such as ``classwise``, run on mmdet's own evaluator. mAP counts the first of
+    ``proposal_nums`` detections in each image, where pycocotools knows only 100.
     """
 
     def __init__(self, ann_file: str | None = None, **kwargs: Any) -> None:
-        others = kwargs.keys() - {"metric", "outfile_prefix", "prefix", "collect_device"}
-        fast = ann_file is not None and not any(kwargs[name] for name in others)
-        fast = fast and set(np.atleast_1d(kwargs.get("metric", "bbox"))) <= {"bbox", "segm"}
-        super().__init__(None if fast else ann_file, **kwargs)
-        self._truth: Any = hotcoco.COCO(str(ann_file)) if fast else None
-        if fast:
+        others = kwargs.keys() - {"metric", "outfile_prefix", "prefix", "collect_device", "proposal_nums"}
+        is_known = ann_file is not None and set(np.atleast_1d(kwargs.get("metric", "bbox"))) <= {"bbox", "segm"}
+        self._is_fast = is_known and not any(kwargs[name] for name in others)
+        super().__init__(None if self._is_fast else ann_file, **kwargs)
+        has_own_cap = is_known and self.proposal_nums[0] != 100 and not (self.format_only or kwargs.get("iou_thrs"))
+        self._truth: Any = hotcoco.COCO(str(ann_file)) if self._is_fast or has_own_cap else None
+        if self._is_fast:
             self._coco_api = self._truth  # mmdet then expects no ground truth in the samples.
-
-    def process(self, data_batch: Any, data_samples: Sequence[dict[str, Any]]) -> None:
-        for found in (sample["pred_instances"] for sample in data_samples):  # NumPy has no bfloat16.
-            found.update(bboxes=found["bboxes"].float(), scores=found["scores"].float())
-        super().process(data_batch, data_samples)
 
     def compute_metrics(self, results: list) -> dict[str, float]:
         predictions = [prediction for _, prediction in results]
         if not self.format_only and not any(len(prediction["labels"]) for prediction in predictions):
             print_log("The model detected nothing in any image", "current")
             return {f"{metric}_{item}": 0.0 for metric in self.metrics for item in self.metric_items or _ITEMS}
+        scores: dict[str, float] = {} if self._is_fast else super().compute_metrics(results)
         if self._truth is None:
-            return super().compute_metrics(results)
+            return scores
         classes = set(self.dataset_meta["classes"])
         # In the file's order, which is how mmdet's data set numbers the labels.
         self.cat_ids = [category["id"] for category in self._truth.dataset["categories"] if category["name"] in classes]
-        if self.outfile_prefix:
+        if self.outfile_prefix and self._is_fast:
             self.results2json(predictions, self.outfile_prefix)
-        scores: dict[str, float] = {}
         for metric in self.metrics:
             evaluation: Any = hotcoco.COCOeval(
                 self._truth, self._truth.load_res(self._records(predictions, metric)), metric

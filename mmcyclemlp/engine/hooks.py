@@ -20,6 +20,12 @@ def bare_model(model: nn.Module) -> Any:
     return model
 
 
+def is_finite(model: nn.Module) -> bool:
+    """Whether the weights and the running statistics are free of infinities and NaNs."""
+    statistics = [buffer for name, buffer in model.named_buffers() if ".running_" in name]
+    return all(tensor.isfinite().all() for tensor in (*model.parameters(), *statistics))
+
+
 class StrictLoadHook(Hook):
     """Makes ``load_from`` and a test checkpoint load completely or not at all, also in stock scripts."""
 
@@ -64,6 +70,12 @@ class SafeCheckpointHook(CheckpointHook):
     """Saves, then moves the pointer, then prunes. mmengine prunes first, so a crash can leave nothing."""
 
     saved_iter: int | None = None
+    _place_in_epoch: dict[str, int] | None = None
+
+    def after_train_iter(self, runner: Any, batch_idx: int, *args: Any, **kwargs: Any) -> None:
+        self._place_in_epoch = {"batches_done": batch_idx + 1}  # So that a save by iteration resumes mid-epoch.
+        super().after_train_iter(runner, batch_idx, *args, **kwargs)
+        self._place_in_epoch = None
 
     def _save_checkpoint_with_step(self, runner: Any, step: int, meta: dict[str, Any]) -> None:
         expired = []
@@ -87,7 +99,7 @@ class SafeCheckpointHook(CheckpointHook):
             name,
             save_optimizer=self.save_optimizer,
             save_param_scheduler=self.save_param_scheduler,
-            meta=dict(meta),
+            meta=meta | (self._place_in_epoch or {}),
             by_epoch=self.by_epoch,
             **self.args,
         )

@@ -5,54 +5,42 @@ intervals and averages therefore mean the same on any number of processes.
 """
 
 import math
-import signal
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from mmengine.dist import all_reduce, barrier, get_rank
-from mmengine.hooks import Hook
+from mmengine.hooks import EMAHook
 from mmengine.runner import EpochBasedTrainLoop, IterBasedTrainLoop
 
 from ..checkpoints import latest_checkpoint
 from ..errors import InputError
 from .batches import micro_batches, reseed, seekable
-from .hooks import SafeCheckpointHook
+from .hooks import SafeCheckpointHook, is_finite
+from .stopping import StopRequests, ValidationStopped
+
+_LONGEST_OVERFLOW = 25  # Updates in a row. A loss scale comes down from 2**16 in fewer.
 
 
-class _Termination(Hook):
-    """Notes a SIGTERM or Ctrl-C. Validation ends at once if nothing is unsaved; training first ends its update."""
+class _Statistics:
+    """A copy of a model's running statistics, which a forward pass changes even if its update is dropped."""
 
-    requested = 0
+    def __init__(self, model: torch.nn.Module) -> None:
+        layers = [layer for layer in model.modules() if getattr(layer, "track_running_stats", False)]
+        self._live = [buffer for layer in layers if layer.training for buffer in layer.buffers(recurse=False)]
+        self._copies = [buffer.clone() for buffer in self._live]
 
-    def _note(self, number: int, _: object) -> None:
-        if self.requested == signal.SIGINT:  # torchrun passes a second Ctrl-C on as SIGTERM.
-            raise KeyboardInterrupt
-        self.requested = number
-
-    @contextmanager
-    def watching(self) -> Iterator[None]:
-        # Only the main thread can handle signals, and a job in the background is meant to ignore Ctrl-C.
-        numbers = (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()
-        previous = {n: signal.signal(n, self._note) for n in numbers if signal.getsignal(n) != signal.SIG_IGN}
-        try:
-            yield
-        finally:
-            for number, handler in previous.items():
-                signal.signal(number, handler)
-
-    def before_val(self, runner: Any) -> None:
-        barrier()  # No rank may leave while another still saves.
-
-    def before_val_iter(self, runner: Any, batch_idx: int, data_batch: Any = None) -> None:
-        if self.requested and any(saver.saved_iter == runner.iter for saver in _savers(runner)):
-            raise SystemExit(128 + self.requested)
+    def restore(self) -> None:
+        for buffer, copy in zip(self._live, self._copies, strict=True):
+            buffer.copy_(copy)
 
 
-def _savers(runner: Any) -> list[SafeCheckpointHook]:
-    return [hook for hook in runner.hooks if isinstance(hook, SafeCheckpointHook)]
+def _agreed(*alarms: int) -> list[int]:
+    """The largest of each alarm over all ranks. They must decide alike, or some would wait for ever."""
+    values = torch.tensor(alarms, dtype=torch.int32)
+    all_reduce(values, "max")
+    return values.tolist()
 
 
 class _SafeLoop:
@@ -68,46 +56,89 @@ class _SafeLoop:
         if not len(self.dataloader):
             raise InputError("The training set is smaller than one batch. Lower train_dataloader.batch_size.")
         self.dataloader = seekable(self.dataloader, self.runner.seed, endless)
-        self._termination = _Termination()
-        self.runner.register_hook(self._termination)
+        self._stop = StopRequests()
+        self._overflows = 0
+        self.runner.register_hook(self._stop)
+
+    @property
+    def _passes(self) -> int:
+        return self.runner.cfg.get("micro_batches", 1)
 
     def _batches(self, skip: int) -> Iterator[tuple[int, Any]]:
         sampler = self.dataloader.batch_sampler
         sampler.iteration, sampler.skip = self._iter, skip
-        return enumerate(self.dataloader, skip)
+        batches = iter(self.dataloader)
+        # Loading an accumulated batch can take as long as running it.
+        return enumerate(self._stop.cutting_short(batches) if self._passes > 1 else batches, skip)
 
     @contextmanager
     def _running(self) -> Iterator[None]:
-        runner, count = self.runner, self.runner.cfg.get("micro_batches", 1)
+        runner, count = self.runner, self._passes
         if count > 1:
             runner.optim_wrapper.initialize_count_status(runner.model, self._iter * count, self._max_iters * count)
-        with self._termination.watching():
-            yield
+        with self._stop.watching():
+            try:
+                yield
+            except ValidationStopped:
+                for hook in runner.hooks:
+                    if isinstance(hook, EMAHook):  # Its weights are in the model while it is validated.
+                        hook.after_val_epoch(runner)
+                self._save(batches_done=0)
+                raise SystemExit(128 + self._stop.requested) from None
+
+    def _save(self, batches_done: int) -> None:
+        meta = {"epoch": self._epoch, "iter": self._iter, "batches_done": batches_done}
+        for hook in self.runner.hooks:
+            if isinstance(hook, SafeCheckpointHook) and hook.saved_iter != self._iter:
+                hook.save(self.runner, f"interrupted_iter_{self._iter}.pth", meta)
+        self.runner.logger.info(f"Stopped, and saved at iteration {self._iter}. Run the same command with --resume.")
+
+    def _save_and_exit(self, batches_done: int, signal_number: int) -> NoReturn:
+        self._save(batches_done)
+        barrier()
+        raise SystemExit(128 + signal_number)
+
+    def _survive_overflow(self, statistics: _Statistics | None) -> None:
+        """Go on after a loss that is not finite, if a loss scaler has skipped the update and nothing is damaged."""
+        self._overflows += 1
+        if statistics is not None and _has_scaler(self.runner) and self._overflows < _LONGEST_OVERFLOW:
+            statistics.restore()
+            if not _agreed(not is_finite(self.runner.model))[0]:
+                self.runner.logger.info(f"float16 overflowed at iteration {self._iter + 1}, so its update was skipped")
+                return
+        raise InputError(
+            f"The loss is not finite at iteration {self._iter + 1}, so training has stopped. Lower the learning "
+            f"rate or turn mixed precision off. Last good checkpoint: {latest_checkpoint(self.runner.work_dir)}"
+        )
 
     def _update(self, index: int, batch: Any) -> None:
-        runner = self.runner
+        runner, passes = self.runner, self._passes
+        if passes > 1 and (signal_number := _agreed(self._stop.requested)[0]):
+            self._save_and_exit(index, signal_number)
         runner.call_hook("before_train_iter", batch_idx=index, data_batch=batch)
         reseed(runner.seed, get_rank(), self._iter, 1)
-        parts = micro_batches(batch, runner.cfg.get("micro_batches", 1))
-        logs = [runner.model.train_step(part, optim_wrapper=runner.optim_wrapper) for part in parts]
+        statistics = _Statistics(runner.model) if passes > 1 or _has_scaler(runner) else None
+        logs: list[dict[str, Any]] = []
+        for part in micro_batches(batch, passes):
+            if logs and statistics and (signal_number := _agreed(self._stop.requested)[0]):
+                statistics.restore()  # The update is dropped: a resumed run repeats it.
+                self._save_and_exit(index, signal_number)
+            logs.append(runner.model.train_step(part, optim_wrapper=runner.optim_wrapper))
         outputs = {key: sum(log[key].detach() for log in logs) / len(logs) for key in logs[0]}
-        # Every rank must take the same decision, or the others would wait for it for ever.
-        alarms = torch.tensor([not math.isfinite(outputs["loss"]), self._termination.requested], dtype=torch.int32)
-        all_reduce(alarms, "max")
-        if alarms[0]:
-            raise InputError(
-                f"The loss is not finite at iteration {self._iter + 1}, so training has stopped. Lower the learning "
-                f"rate or turn mixed precision off. Last good checkpoint: {latest_checkpoint(runner.work_dir)}"
-            )
+        overflowed, signal_number = _agreed(not math.isfinite(outputs["loss"]), self._stop.requested)
+        if overflowed:
+            self._survive_overflow(statistics)
+        else:
+            self._overflows = 0
         runner.call_hook("after_train_iter", batch_idx=index, data_batch=batch, outputs=outputs)
         self._iter += 1
-        if alarms[1]:
-            meta = {"epoch": self._epoch, "iter": self._iter, "batches_done": index + 1}
-            for saver in _savers(runner):
-                saver.save(runner, f"interrupted_iter_{self._iter}.pth", meta)
-            runner.logger.info(f"Stopped, and saved at iteration {self._iter}. Continue with --resume.")
-            barrier()
-            raise SystemExit(128 + int(alarms[1]))
+        if signal_number:
+            self._save_and_exit(index + 1, signal_number)
+
+
+def _has_scaler(runner: Any) -> bool:
+    scaler = getattr(runner.optim_wrapper, "loss_scaler", None)
+    return scaler is not None and scaler.is_enabled()
 
 
 class EpochLoop(_SafeLoop, EpochBasedTrainLoop):

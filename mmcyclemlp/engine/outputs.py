@@ -7,11 +7,11 @@ from typing import Any
 from mmengine.dist import barrier, collect_results, get_dist_info, is_main_process
 from mmengine.hooks import Hook
 
-from ..data.drawing import draw
 from ..data.images import read_image
 from ..data.labels import Labels
-from ..data.pictures import require_replaceable, save_picture
-from ..data.results import json_list, mask_path, output_names, records
+from ..results.drawing import draw
+from ..results.pictures import require_replaceable, save_picture
+from ..results.predictions import json_list, mask_path, output_names, records
 from .hooks import bare_model
 
 
@@ -76,7 +76,7 @@ class SaveOutputsHook(Hook):
         if mode == "train" or not self.out_dir:
             return
         padding = [[]] * (-(-len(self._names) // get_dist_info()[1]) - len(self._records))  # type: ignore[var-annotated]
-        gathered = collect_results(self._records + padding, len(self._names), "cpu")
+        gathered = collect_results(self._records + padding, len(self._names), "gpu")  # Needs no shared folder.
         if is_main_process():
             with json_list(Path(self.out_dir, "predictions.json")) as append:
                 for record in (record for image in gathered for record in image):

@@ -21,13 +21,13 @@ from ..checkpoints import FORMAT_KEY, FORMAT_VERSION, latest_checkpoint, read_ch
 from ..compat.config import dicts_in
 from ..data.transforms import with_our_loader
 from ..errors import InputError
+from ..heads.streamline import streamline
 from ..ops import default_backend
 from ..system import cores, keep_freed_memory, replacing
 from .batches import start_worker
-from .hooks import PlainDataHook, SafeCheckpointHook, SharedStatisticsHook, StrictLoadHook, bare_model
+from .hooks import PlainDataHook, SafeCheckpointHook, SharedStatisticsHook, StrictLoadHook, bare_model, is_finite
 from .loops import EpochLoop, IterLoop
 from .optim import replay_schedule
-from .streamline import streamline
 
 _LOOPS = {"EpochBasedTrainLoop": EpochLoop, True: EpochLoop, "IterBasedTrainLoop": IterLoop, False: IterLoop}
 # These run to thousands of lines. They stay in the log file.
@@ -44,6 +44,10 @@ _NOT_FOR_THE_SCREEN = (
 
 def _is_for_the_screen(record: logging.LogRecord) -> bool:
     return not str(record.msg).startswith(_NOT_FOR_THE_SCREEN)
+
+
+def _metainfo(dataset: Any) -> dict[str, Any]:
+    return getattr(dataset, "metainfo", None) or {}
 
 
 class _LastMetrics(Hook):
@@ -119,6 +123,14 @@ class Runner(mmengine.runner.Runner):
         settings = {key: value for key, value in loop.items() if key not in ("type", "by_epoch", "_scope_")}
         return kind(runner=self, dataloader=self._train_dataloader, **settings)
 
+    def build_evaluator(self, evaluator: Any) -> Any:
+        built = super().build_evaluator(evaluator)
+        for metric in getattr(built, "metrics", []):
+            # "gpu" means through the process group. The default is a folder that all machines would have to share.
+            if metric.collect_dir is None:
+                metric.collect_device = "gpu"
+        return built
+
     def build_optim_wrapper(self, optim_wrapper: Any) -> Any:
         if isinstance(optim_wrapper, dict) and self.cfg.get("micro_batches", 1) > 1:
             optim_wrapper = {**optim_wrapper, "accumulative_counts": self.cfg.micro_batches}
@@ -161,6 +173,14 @@ class Runner(mmengine.runner.Runner):
             self._resume = False
         super().load_or_resume()
 
+    def _require_same_data(self, filename: str, meta: dict[str, Any]) -> None:
+        """For data sets of any type. Those that our readers check are compared by their images' names before."""
+        dataset = self.train_dataloader.dataset
+        classes = [list(info.get("classes") or ()) for info in (meta.get("dataset_meta") or {}, _metainfo(dataset))]
+        if meta.get("training_images", len(dataset)) != len(dataset) or (all(classes) and classes[0] != classes[1]):
+            raise InputError(f"{filename} was trained on other images or classes than these, so it cannot be resumed")
+        meta["dataset_meta"] = _metainfo(dataset)  # mmengine would warn of differences that do not matter.
+
     def load_checkpoint(self, filename: str, *args: Any, **kwargs: Any) -> dict[str, Any]:
         checkpoint = read_checkpoint(filename)
         self.checkpoint_source = filename
@@ -173,8 +193,10 @@ class Runner(mmengine.runner.Runner):
             # A loss scale is of no use to a run that has moved from a GPU to a CPU.
             if not hasattr(self.optim_wrapper, "loss_scaler"):
                 checkpoint["optimizer"].pop("loss_scaler", None)
-            if checkpoint["message_hub"]["runtime_info"].get("max_iters", self.max_iters) != self.max_iters:
-                self.logger.info("The run's length has changed, so it continues on the schedule for the new one")
+            self._require_same_data(filename, checkpoint["meta"])
+            old_length = checkpoint["message_hub"]["runtime_info"].get("max_iters", self.max_iters)
+            if old_length != self.max_iters or self.cfg.get("replay_schedule"):
+                self.logger.info("The run's length or rates have changed, so it continues on the new schedule")
                 replay_schedule(self, checkpoint)
         self.call_hook("after_load_checkpoint", checkpoint=checkpoint)
         bare_model(self.model).load_state_dict(checkpoint["state_dict"])
@@ -183,12 +205,13 @@ class Runner(mmengine.runner.Runner):
 
     @master_only
     def save_checkpoint(self, out_dir: str, filename: str, *args: Any, **kwargs: Any) -> None:
-        if not all(parameter.isfinite().all() for parameter in self.model.parameters()):
+        if not is_finite(self.model):
             raise InputError(
                 f"The weights are no longer finite, so {filename} was not saved and training has stopped. "
                 f"Last good checkpoint: {latest_checkpoint(self.work_dir)}"
             )
-        kwargs["meta"] = {**(kwargs.get("meta") or {}), FORMAT_KEY: FORMAT_VERSION}
+        facts = {FORMAT_KEY: FORMAT_VERSION, "training_images": len(self.train_dataloader.dataset)}
+        kwargs["meta"] = (kwargs.get("meta") or {}) | facts
         if "://" in out_dir:
             super().save_checkpoint(out_dir, filename, *args, **kwargs)
             return
@@ -200,7 +223,8 @@ class Runner(mmengine.runner.Runner):
         """Save a config that repeats this run. A test's goes with its log, to leave the training run's alone."""
         config = copy.deepcopy(self.cfg)
         config.merge_from_dict({"randomness.seed": self.seed, "resume": False, "launcher": "none"})
-        config.pop("resume_from", None)
+        for key in ("resume_from", "replay_schedule"):
+            config.pop(key, None)
         if "test_pipeline" in config and config.get("test_dataloader"):  # mmseg's inference_model reads this copy.
             config.test_pipeline = config.test_dataloader.dataset.get("pipeline", config.test_pipeline)
         folder = self.log_dir if self._train_loop is None else self.work_dir

@@ -10,7 +10,7 @@ from torch.utils.checkpoint import checkpoint
 
 from ..checkpoints import load_backbone, split_init_cfg
 from ..compat.finder import mmcv_has_own_ops
-from ..errors import InputError
+from ..errors import InputError, some
 from ..ops import backend, backend_for
 from .layers.fusion import apply_norm
 
@@ -96,6 +96,18 @@ class Backbone(BaseModule):
         self._frozen_names += [f"out_norms.{i}" for i in self.out_indices if i < count]
         for name in self._frozen_names:
             self.get_submodule(name).requires_grad_(False).eval()
+
+    def _load_from_state_dict(self, state_dict: Mapping[str, Tensor], prefix: str, *args: Any) -> None:
+        # OpenMMLab's `init_model` and inferencers only warn of keys that do not match, and would run at random.
+        _metadata, _strict, _missing, unexpected, _errors = args
+        given = {key.removeprefix(prefix) for key in state_dict if key.startswith(prefix)}
+        is_authors = any(key.startswith(("network.", "tokens_to_token.")) for key in given)
+        if is_authors or ((given or unexpected) and given.isdisjoint(self.state_dict())):
+            raise InputError(
+                f"The weights ({some(sorted(given) or unexpected, 3)}) are not in this model's layout, so its backbone "
+                "would stay random. Load the file with mmcyclemlp.apis.load_model, or run `mmcyclemlp convert` on it."
+            )
+        super()._load_from_state_dict(state_dict, prefix, *args)
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)

@@ -219,8 +219,8 @@ class CycleMLP(Backbone):
             )
         return list(given_tables)
 
-    def _load_from_state_dict(self, state_dict: Mapping[str, Tensor], prefix: str, *args: Any, **kwargs: Any) -> None:
+    def _load_from_state_dict(self, state_dict: Mapping[str, Tensor], prefix: str, *args: Any) -> None:
         # Here, so that the rule holds whichever loader is used.
         if not self.stem.proj.weight.is_meta and (adopted := self._check_offsets(state_dict, prefix)):
             print_log(f"CycleMLP takes the checkpoint's own offsets: {_describe(adopted)}", "current")
-        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+        super()._load_from_state_dict(state_dict, prefix, *args)

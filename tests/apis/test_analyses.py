@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from mmcyclemlp.analysis import robustness, timing
+from mmcyclemlp.analysis import robustness
+from mmcyclemlp.analysis.benchmark import timing
 from mmcyclemlp.analysis.erf import receptive_field
 from mmcyclemlp.cli import main
 from mmcyclemlp.models import CycleMLP
@@ -97,7 +98,7 @@ def test_peak_memory_counts_what_is_held_at_once():
 
 
 def test_the_benchmark_reports_every_contender(monkeypatch):
-    monkeypatch.setattr("mmcyclemlp.apis.benchmark.Bench._shapes", lambda *_: [(1, 32, 32)])
+    monkeypatch.setattr("mmcyclemlp.analysis.benchmark.suites.Bench._shapes", lambda *_: [(1, 32, 32)])
     monkeypatch.setattr(timing, "product_peak", lambda device: 100)
     rows = report("benchmark", "--arch", "b1", "--repeats", 1, "--device", "cpu")["rows"]
     assert [list(row) for row in rows.values()] == [["released", "ours"]] * 2

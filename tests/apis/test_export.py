@@ -9,10 +9,10 @@ import pytest
 import torch
 
 from mmcyclemlp import InputError, apis
-from mmcyclemlp.apis.export import export, layers
-from mmcyclemlp.apis.export.layers import ConvCycleFC, ExactAdaptivePool
 from mmcyclemlp.cli import main
 from mmcyclemlp.data.images import list_images
+from mmcyclemlp.export import export, layers
+from mmcyclemlp.export.layers import ConvCycleFC, ExactAdaptivePool
 
 from ..helpers import SHORT_RUNS
 

@@ -1,5 +1,7 @@
 import json
 import shutil
+import signal
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,10 +14,10 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from mmcyclemlp import InputError, apis
-from mmcyclemlp.apis import predict_files
 from mmcyclemlp.checkpoints import read_checkpoint
 from mmcyclemlp.cli import main
-from mmcyclemlp.data import results
+from mmcyclemlp.inference import files as predict_files
+from mmcyclemlp.results import predictions as results
 
 
 def predict(ours, *arguments):
@@ -128,17 +130,22 @@ def test_the_results_of_any_earlier_run_are_no_inputs(trained):
     assert main(["predict", ours.checkpoint, "out/pictures/x.jpg", "--out", "out"]) == 1
 
 
-def test_an_interrupted_prediction_keeps_its_results_under_another_name(trained, monkeypatch):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_prediction_keeps_its_results_under_another_name(number, trained, monkeypatch):
     ours = trained("cyclemlp")
     _, whole = predict(ours, ours.data.root / "val")
 
     def records(labels, path, *rest):
         if path == whole[3]["file_name"]:
-            raise KeyboardInterrupt
+            if number == signal.SIGINT:
+                raise KeyboardInterrupt
+            signal.raise_signal(number)
         return results.records(labels, path, *rest)
 
     monkeypatch.setattr(predict_files, "records", records)
-    assert predict(ours, ours.data.root / "val") == (130, whole)
+    with pytest.raises(SystemExit, match=str(128 + number)):
+        sys.exit(predict(ours, ours.data.root / "val")[0])
+    assert json.loads(Path("out/predictions.json").read_text()) == whole
     assert json.loads(Path("out/predictions-incomplete.json").read_text()) == whole[:3]
 
 

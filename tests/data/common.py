@@ -3,9 +3,9 @@ from pathlib import Path
 from mmengine.registry import DATASETS, METRICS, DefaultScope
 
 from mmcyclemlp import apis
-from mmcyclemlp.apis.datasets import attach_data
 from mmcyclemlp.data.splits import Request
 from mmcyclemlp.data.transforms import with_our_loader
+from mmcyclemlp.training.datasets import attach_data
 
 
 def attach(config, root, *, known=None, **flags):
@@ -14,6 +14,11 @@ def attach(config, root, *, known=None, **flags):
     options = apis.DataOptions(root and str(root), **flags)
     data = attach_data(config, Request(options, known is None, Path("out").absolute(), known=known or {}))
     return config, data
+
+
+def known(data):
+    """What a checkpoint that was trained on ``data`` knows of it."""
+    return data.metainfo | ({"held_out": data.held_out} if data.held_out else {})
 
 
 def loaded(config, loader):

@@ -7,7 +7,7 @@ import pytest
 
 from mmcyclemlp import InputError
 
-from .common import attach, loaded
+from .common import attach, known, loaded
 
 
 @pytest.fixture
@@ -37,17 +37,18 @@ def test_unsplit_folders_are_held_out_from(root):
     config, data = attach("cyclemlp_b1", root / "train")
     train, val = named_samples(config, "train"), named_samples(config, "val")
     assert (len(train), len(val), len(train | val)) == (43, 5, 48)
-    assert named_samples(attach("cyclemlp_b1", root / "train", known=data.metainfo)[0], "test") == val
+    assert named_samples(attach("cyclemlp_b1", root / "train", known=known(data))[0], "test") == val
 
 
 def test_a_test_never_scores_the_training_images_of_a_pool_that_has_changed(root):
     config, data = attach("cyclemlp_b1", root / "train")
     train, val = named_samples(config, "train"), named_samples(config, "val")
     Path(min(train)).rename(root / "train/circle/new.jpg")
-    tested = named_samples(attach("cyclemlp_b1", root / "train", known=data.metainfo)[0], "test")
-    assert val.keys() <= tested.keys() and not tested.keys() & train.keys()
-    assert attach("cyclemlp_b1", root / "val", known=data.metainfo)[1].splits["val"].size == 12
-    assert attach("cyclemlp_b1", root, known=data.metainfo, val_dir="train")[1].splits["val"].size == 48
+    tested = named_samples(attach("cyclemlp_b1", root / "train", known=known(data))[0], "test")
+    assert tested == val
+    with pytest.raises(InputError, match=r"none of the 5 images that the checkpoint held out.*--val-dir"):
+        attach("cyclemlp_b1", root / "val", known=known(data))
+    assert attach("cyclemlp_b1", root, known=known(data), val_dir="train")[1].splits["val"].size == 48
 
 
 def test_an_empty_class_file_is_refused(root):

@@ -10,7 +10,7 @@ from mmcyclemlp import InputError, apis
 from mmcyclemlp.cli import main
 from mmcyclemlp.data.coco_file import mask_of
 
-from .common import attach, loaded, score
+from .common import attach, known, loaded, score
 from .test_images import save_turned
 
 CLASSES = ["circle", "square", "triangle"]
@@ -164,8 +164,8 @@ def test_a_split_may_lack_a_class(folder):
     folder.val["annotations"] = [a for a in folder.val["annotations"] if a["category_id"] != 1]
     del folder.val["categories"][0]
     expected = [CLASSES[a["category_id"] - 1] for a in folder.val["annotations"]]
-    for known in (None, {"classes": CLASSES[::-1]}):
-        config, _ = folder.attach(known=known)
+    for stored in (None, {"classes": CLASSES[::-1]}):
+        config, _ = folder.attach(known=stored)
         assert [name for image in objects(loaded(config, "test")) for name, _ in image] == expected
 
 
@@ -176,7 +176,7 @@ def test_label_studios_one_file_is_split_and_a_test_uses_the_same_part(folder):
         image["file_name"] = f"images/train/{image['file_name']}"
     config, data = folder.attach()
     assert [split.size for split in data.splits.values()] == [14, 2]
-    tested, _ = folder.attach(known=data.metainfo)
+    tested, _ = folder.attach(known=known(data))
     assert objects(loaded(tested, "test")) == objects(loaded(config, "val"))
     assert not any(image in objects(loaded(config, "train")) for image in objects(loaded(config, "val")))
     assert folder.attach(known={"classes": CLASSES})[1].splits["val"].size == 16

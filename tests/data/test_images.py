@@ -1,3 +1,6 @@
+import os
+import signal
+
 import cv2
 import numpy as np
 import pytest
@@ -100,3 +103,13 @@ def test_listing_skips_litter(tmp_path):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
     assert list_images(tmp_path) == [str(tmp_path / "a.JPG"), str(tmp_path / "sub/b.png")]
+
+
+def die(path):
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def test_a_killed_worker_ends_the_check(monkeypatch):
+    monkeypatch.setattr(images, "cores", lambda: 2)
+    with pytest.raises(InputError, match="was killed"):
+        images.read_all(die, ["a.png"] * 200)

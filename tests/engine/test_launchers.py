@@ -28,10 +28,10 @@ def metrics(work_dir, name="metrics.json"):
 
 
 @contextlib.contextmanager
-def started(*command, **env):
+def started(*command, cwd=None, **env):
     with (
         open("log", "a") as log,
-        subprocess.Popen(arguments(*command), env=environment(**env), stdout=log, stderr=log) as job,
+        subprocess.Popen(arguments(*command), env=environment(**env), stdout=log, stderr=log, cwd=cwd) as job,
     ):
         try:
             yield job
@@ -63,7 +63,7 @@ def test_two_processes_train_and_any_number_give_the_same_metrics(family, shapes
     )
     output = run(TRAIN, config, 2, "--data-root", root, "--work-dir", "run").stdout
     assert ("cpp back end" in output) != torch.cuda.is_available()
-    run(TEST, config, latest_checkpoint("run"), 2, "--data-root", root, "--work-dir", "two", "--out", "two")
+    run(TEST, latest_checkpoint("run"), 2, "--work-dir", "two", "--out", "two")
     alone = apis.test(config, latest_checkpoint("run"), data=apis.DataOptions(str(root)), out="one")
     assert max(alone.values()) > 0
     assert metrics("two", "test_metrics.json") == metrics("run") == alone
@@ -105,8 +105,9 @@ def test_two_nodes_equal_two_processes(shapes):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         nodes = {"NNODES": 2, "MASTER_ADDR": "127.0.0.1", "PORT": probe.getsockname()[1], "OMP_NUM_THREADS": 1}
-    config, flags = short_config("retinanet", "mine.py"), ["--data-root", shapes["det"], "--work-dir"]
-    with started(TRAIN, config, 1, *flags, "nodes", NODE_RANK=1, **nodes) as second:
+    config, flags = os.path.abspath(short_config("retinanet", "mine.py")), ["--data-root", shapes["det"], "--work-dir"]
+    os.mkdir("elsewhere")  # Machines share the work directory, but not the current one.
+    with started(TRAIN, config, 1, *flags, "../nodes", cwd="elsewhere", NODE_RANK=1, **nodes) as second:
         run(TRAIN, config, 1, *flags, "nodes", NODE_RANK=0, **nodes)
         assert second.wait(60) == 0
     run(TRAIN, config, 2, *flags, "one_node", OMP_NUM_THREADS=1)
@@ -148,7 +149,9 @@ def test_kills_at_random_moments_lose_nothing(shapes):
                     os.kill(victim, number)
             assert job.wait(100) != 0
         if number == signal.SIGTERM:
-            assert job.returncode == 143 and "interrupted_" in latest_checkpoint("killed")
+            assert job.returncode == 143
+            reached = read_checkpoint(latest_checkpoint("killed"))["meta"]["iter"]
+            assert f"Stopped, and saved at iteration {reached}." in Path("log").read_text()
             assert "Traceback" not in Path("log").read_text()
         Path("log").unlink()
         assert saved < (saved := read_checkpoint(latest_checkpoint("killed"))["meta"]["iter"])
@@ -182,3 +185,19 @@ def test_slurm_starts_one_launcher_on_each_node(tmp_path):
     ]
     assert result.returncode == 3
     assert "--nodes=2 --ntasks-per-node=1 --gres=gpu:8" in Path("srun_arguments").read_text()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("nohup", [False, True])
+def test_a_closed_terminal_saves_and_under_nohup_the_run_goes_on(nohup, shapes):
+    options = {"train_cfg.max_iters": 150, "default_hooks.checkpoint.interval": 10, "train_dataloader.num_workers": 1}
+    command = [TRAIN, short_config("fpn", "mine.py", **options), 2, "--data-root", shapes["seg"], "--work-dir", "run"]
+    with started("env", "--ignore-signal=HUP" if nohup else "--default-signal=HUP", *command) as job:
+        wait_for(lambda: latest_checkpoint("run"), job)
+        for _ in range(2):  # The terminal and the shell each send one.
+            job.send_signal(signal.SIGHUP)
+            time.sleep(0.02)
+        assert job.wait(200) == (0 if nohup else 129)
+    reached = read_checkpoint(latest_checkpoint("run"))["meta"]["iter"]
+    assert reached == 150 if nohup else f"saved at iteration {reached}." in Path("log").read_text()
+    assert "Traceback" not in Path("log").read_text()

@@ -12,14 +12,14 @@ from mmseg.models import FCNHead
 from pycocotools.mask import decode, encode
 
 from mmcyclemlp import apis, ops
-from mmcyclemlp.apis.benchmark import random_labels
-from mmcyclemlp.apis.model import build_model
-from mmcyclemlp.apis.settings import configure
+from mmcyclemlp.analysis.benchmark.suites import random_labels
+from mmcyclemlp.config.overrides import configure
 from mmcyclemlp.data.coco_file import mask_of
-from mmcyclemlp.engine import chunked, label_maps
 from mmcyclemlp.engine.coco_metric import CocoMetric
-from mmcyclemlp.engine.detection import _code_patch
-from mmcyclemlp.engine.streamline import streamline
+from mmcyclemlp.heads import chunked, label_maps
+from mmcyclemlp.heads.detection import _code_patch
+from mmcyclemlp.heads.streamline import streamline
+from mmcyclemlp.inference.model import build_model
 from mmcyclemlp.models.layers.downsample import PatchConv
 from mmcyclemlp.ops.cpp import panels
 from mmcyclemlp.ops.fused import conv
@@ -169,7 +169,7 @@ def test_sliding_windows_cover_every_pixel(size, monkeypatch):
         return F.avg_pool2d(image, 5, 1, 2)
 
     blur.align_corners, image = False, torch.randn(1, 3, *size)
-    (found,) = label_maps.label_maps(blur, image, [{"ori_shape": size}])
+    (found,) = label_maps.label_maps(blur, image, [{"ori_shape": size, "windows": True}])
     assert torch.equal(found.long(), blur(image)[0].argmax(0))
 
 

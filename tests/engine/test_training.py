@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from mmengine.hooks import Hook
 
 from mmcyclemlp import InputError, apis
 from mmcyclemlp.checkpoints import latest_checkpoint, read_checkpoint
@@ -16,27 +15,6 @@ from mmcyclemlp.data import transforms
 from mmcyclemlp.engine import optim
 
 from ..helpers import SHORT_RUNS, weights
-
-
-class At(Hook):
-    """Calls ``ACTIONS[iteration](runner)`` before that iteration."""
-
-    ACTIONS = None
-
-    def before_train_iter(self, runner, **_):
-        self.ACTIONS.pop(runner.iter, lambda runner: None)(runner)
-
-
-@pytest.fixture
-def train(shapes, monkeypatch):
-    def call(family, work_dir="run", options=None, at=None, **arguments):
-        config, task, short = SHORT_RUNS[family]
-        monkeypatch.setattr(At, "ACTIONS", at or {})
-        options = short | {"default_hooks.at": {"type": f"{__name__}.At"}} | (options or {})
-        arguments = {"data": apis.DataOptions(str(shapes[task])), "pretrained": "none"} | arguments
-        return apis.train(config, work_dir=work_dir, cfg_options=options, **arguments)
-
-    return call
 
 
 def terminate(runner):
@@ -68,7 +46,7 @@ def test_each_family_trains_and_its_checkpoint_gives_the_same_metrics(family, tr
     assert json.loads(next(Path().glob("work_dirs/*/test_metrics.json")).read_text()) == ours.metrics
     images = {record["file_name"] for record in json.loads(Path("out/predictions.json").read_text())}
     assert sorted(path.name for path in Path("shown").iterdir()) == sorted(Path(image).name for image in images)
-    assert torch.load(ours.checkpoint, weights_only=True)["meta"]["mmcyclemlp_format"] == 1
+    assert torch.load(ours.checkpoint, weights_only=True)["meta"]["mmcyclemlp_format"] == 2
 
 
 @pytest.mark.parametrize("family", ["retinanet", "fpn", "t2t_vit"])

@@ -11,7 +11,7 @@ from torch.autograd import forward_ad
 from torch.nn.utils import prune
 
 from mmcyclemlp import InputError, ops
-from mmcyclemlp.analysis.baselines import SlicedCycleFC, released
+from mmcyclemlp.analysis.benchmark.baselines import SlicedCycleFC, released
 from mmcyclemlp.checkpoints import load_backbone
 from mmcyclemlp.models import CycleFC, CycleMLP
 from mmcyclemlp.models.layers.cycle_fc import with_cycle_fc_as

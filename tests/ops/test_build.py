@@ -49,3 +49,10 @@ def test_the_kernels_work_without_vector_instructions(tmp_path):
 def test_triton_kernels_compile_for_ampere_and_hopper(tmp_path):
     result = run("python", ROOT / "tests/ops/compile_triton.py", TRITON_INTERPRET=None, TRITON_CACHE_DIR=tmp_path)
     assert result.stdout.split()[-1] == str(9 * 3 * 2)  # kernels x types x architectures
+
+
+def test_a_truncated_library_is_built_again(tmp_path, monkeypatch):
+    monkeypatch.setenv("MMCYCLEMLP_CACHE", str(tmp_path))
+    monkeypatch.setattr(build, "_compile", lambda compiler, output: output.write_text("a whole library"))
+    build.build().write_text("a who")
+    assert build.build().read_text() == "a whole library"

@@ -1,5 +1,4 @@
 # Table 14.
-_base_ = "../cyclemlp_b2.py"
+_base_ = "../../_base_/imagenet_100e.py"
 
 model = dict(backbone=dict(stepsize=3, branches=("width_conv", "height_conv", "channel")))
-train_cfg = dict(max_epochs=100)

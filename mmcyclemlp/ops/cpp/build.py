@@ -44,10 +44,20 @@ def library_path() -> Path:
     return cache.absolute() / f"kernels-{key.hexdigest()[:16]}.so"
 
 
+def _is_whole(library: Path) -> bool:
+    """Whether the library is as it was compiled. Loading a truncated one would end the process with SIGBUS."""
+    record = library.with_suffix(".sha256")
+    return library.exists() and record.exists() and record.read_bytes() == _digest(library)
+
+
+def _digest(library: Path) -> bytes:
+    return hashlib.sha256(library.read_bytes()).hexdigest().encode()
+
+
 def build() -> Path:
     """Compile the kernels unless they are cached, and return the library's path."""
     library = library_path()
-    if library.exists():
+    if _is_whole(library):
         return library
     compiler = os.environ.get("CXX", "c++")
     if shutil.which(compiler) is None:
@@ -55,10 +65,11 @@ def build() -> Path:
     library.parent.mkdir(parents=True, exist_ok=True)
     # The system releases the lock of a killed build, and the rename hides its half-written file.
     with FileLock(library.with_suffix(".lock")):
-        if not library.exists():
+        if not _is_whole(library):
             logging.getLogger("mmcyclemlp").warning("Compiling the CPU kernels, once, into %s", library)
             partial = library.with_suffix(f".{os.getpid()}.partial")
             _compile(compiler, partial)
+            library.with_suffix(".sha256").write_bytes(_digest(partial))
             partial.replace(library)
     return library
 

@@ -1,0 +1,1 @@
+"""Our models, timed beside the released formulation and other backbones."""

@@ -1,1 +1,0 @@
-"""The paper's analyses, from configs and checkpoints."""

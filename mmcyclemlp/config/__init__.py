@@ -1,0 +1,1 @@
+"""Reading a config, and who set what in it."""

@@ -1,0 +1,13 @@
+"""ONNX export that checks itself."""
+
+try:
+    import onnxruntime  # noqa: F401
+    import onnxscript  # noqa: F401
+except ImportError as error:
+    from ..errors import InputError
+
+    raise InputError(f"ONNX needs more packages ({error}): pip install onnx onnxruntime onnxscript") from error
+
+from .exporter import export, runtime_session
+
+__all__ = ["export", "runtime_session"]

@@ -1,0 +1,1 @@
+"""Faster and safer necks, heads and losses for stock models."""

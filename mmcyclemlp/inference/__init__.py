@@ -1,0 +1,1 @@
+"""The one loader of models, and prediction."""

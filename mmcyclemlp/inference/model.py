@@ -1,0 +1,76 @@
+"""Build a model from a config, and load one from a checkpoint."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from mmengine import ConfigDict
+from mmengine.logging import MMLogger
+from mmengine.model import revert_sync_batchnorm
+from mmengine.registry import MODELS, DefaultScope
+from torch import nn
+
+from ..checkpoints import fit_weights
+from ..compat.config import Config
+from ..compat.devices import choose_device
+from ..config.files import ConfigSource
+from ..config.settings import blaming_unknown_keys, task_of
+from ..config.stored import known_data
+from ..heads.streamline import streamline
+from ..system import keep_freed_memory
+from .description import class_names, describe
+
+
+def build_model(config: Config) -> Any:
+    """The config's model with random weights. Nothing is downloaded."""
+    model = ConfigDict(config.model.to_dict())
+    if config.get("data_preprocessor"):
+        model.setdefault("data_preprocessor", config.data_preprocessor.to_dict())
+    with DefaultScope.overwrite_default_scope(config.default_scope), blaming_unknown_keys(config):
+        return revert_sync_batchnorm(MODELS.build(model))
+
+
+def initialise(module: Any) -> None:
+    """``init_weights``, without the log line that it prints for every parameter outside a run."""
+    handler = MMLogger.get_current_instance().handlers[0]
+    level = handler.level
+    handler.setLevel("WARNING")
+    try:
+        module.init_weights()
+    finally:
+        handler.setLevel(level)
+
+
+def load_model(
+    config: ConfigSource | None,
+    checkpoint: str | Path,
+    device: str | None = None,
+    cfg_options: Mapping[str, Any] | None = None,
+    *,
+    img_size: int | None = None,
+    white_level: int | None = None,
+    backbone_only: bool = False,
+) -> nn.Module:
+    """A model ready for ``predict``, with ``cfg`` and ``dataset_meta`` as OpenMMLab's own have.
+
+    Args:
+        config: A config's path or name. ``None`` takes the one in the checkpoint, which ours have.
+        checkpoint: A path or a URL. Every tensor of the model must be in it. Its classes and preprocessing apply,
+            unless you set others.
+        device: By default, a GPU if there is one.
+        cfg_options: Overrides, such as ``{"model.test_cfg.score_thr": 0.2}``.
+        img_size: A detector's long side, a segmenter's short side, or a classifier's crop.
+        white_level: The value that is white in 16-bit images.
+        backbone_only: Load the backbone's weights alone, and leave the rest random.
+    """
+    chosen = choose_device(device)
+    if chosen.type == "cpu":
+        keep_freed_memory()
+    found = describe(config, checkpoint, cfg_options, img_size, white_level)
+    classes = class_names(found)
+    model = build_model(found.config)
+    loaded = nn.ModuleDict({"backbone": model.backbone}) if backbone_only else model
+    loaded.load_state_dict(fit_weights(loaded, found.contents, found.source, complete=not backbone_only))
+    model.cfg, model.task = found.config, task_of(found.config)
+    model.dataset_meta = known_data(found.meta, found.stored) | {"classes": classes}
+    return streamline(model, lean_outputs=True).to(chosen).eval()

@@ -1,0 +1,72 @@
+"""Claim a work directory, so that no run writes over another's checkpoints."""
+
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from mmengine.logging import print_log
+
+from ..checkpoints import forget_latest, latest_checkpoint
+from ..compat.config import Config
+from ..errors import InputError, some
+
+_CHECKPOINTS = ("epoch_*.pth", "iter_*.pth", "best_*.pth", "interrupted_*.pth")
+
+
+def absolute(source: str | Path) -> str:
+    """An absolute path, or the URL that was given."""
+    return str(source) if "://" in str(source) else str(Path(source).expanduser().absolute())
+
+
+def choose_work_dir(config: Config, given: str | Path | None) -> Path:
+    """Settle the config's ``work_dir``."""
+    default = Path("work_dirs", Path(config.filename or "run").stem)
+    config.work_dir = absolute(given or config.get("work_dir") or default)
+    return Path(config.work_dir)
+
+
+def _other_runs_checkpoints(work_dir: Path, resume_from: str | None) -> list[Path]:
+    continues_here = resume_from is not None and (
+        resume_from == latest_checkpoint(work_dir) or work_dir.resolve() == Path(resume_from).parent.resolve()
+    )
+    return [] if continues_here else sorted(path for pattern in _CHECKPOINTS for path in work_dir.glob(pattern))
+
+
+@contextmanager
+def claimed(work_dir: Path, resume_from: str | None, overwrite: bool) -> Iterator[None]:
+    """Hold ``work_dir`` for one training run. The lock ends with the process, however it ends."""
+    try:
+        work_dir.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(work_dir / ".lock", timeout=5).acquire()
+    except Timeout:
+        raise InputError(f"{work_dir}: another run is training here. Choose another --work-dir.") from None
+    except OSError as error:
+        raise InputError(f"{work_dir}: cannot write there ({error.strerror}). Choose another --work-dir.") from error
+    with lock:
+        if (saved := _other_runs_checkpoints(work_dir, resume_from)) and not overwrite:
+            resume = "--resume" if latest_checkpoint(work_dir) else "--resume FILE"
+            raise InputError(
+                f"{work_dir} holds another run's checkpoints ({some((path.name for path in saved), 3)}). Continue it "
+                f"with {resume}, choose another --work-dir, or replace it with --overwrite."
+            )
+        for partial in work_dir.glob(".*.partial"):
+            partial.unlink(missing_ok=True)
+        yield
+
+
+def set_aside(work_dir: Path, resume_from: str | None, in_use: Sequence[str]) -> None:
+    """Move a replaced run's checkpoints and metrics away, so that none passes for the new run's."""
+    if not (saved := _other_runs_checkpoints(work_dir, resume_from)):
+        return
+    forget_latest(work_dir)
+    folder = Path(tempfile.mkdtemp(prefix=time.strftime("replaced_%Y%m%d_"), dir=work_dir))
+    folder.chmod(work_dir.stat().st_mode)
+    for path in (*saved, *work_dir.glob("*metrics.json")):
+        move = shutil.copy2 if os.path.realpath(path) in map(os.path.realpath, in_use) else os.rename
+        move(path, folder / path.name)
+    print_log(f"The replaced run's checkpoints are now in {folder}", "current")
