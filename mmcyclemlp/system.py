@@ -72,6 +72,18 @@ def handling(numbers: Iterable[int], handler: Callable[[int, Any], None]) -> Ite
             signal.signal(number, signal.SIG_DFL if before is None else before)
 
 
+@contextmanager
+def without_garbage_collection() -> Iterator[None]:
+    """For a block that makes millions of lasting objects, which each collection would walk again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def cores() -> int:
     """The cores that this process may use. Under a scheduler, that is fewer than the machine has."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

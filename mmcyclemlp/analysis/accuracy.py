@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..data.class_folders import Samples, find_samples
+from ..data.classification import Samples, find_samples
 from ..data.splits import DataOptions, Request
 from ..errors import InputError, some
 from ..inference.predict import iter_predictions, load_image

@@ -13,7 +13,8 @@ from mmengine.dataset import Compose
 from mmengine.registry import DefaultScope
 from tqdm import tqdm
 
-from ..data.splits import DataOptions, contents, subfolders
+from ..data.files import contents, subfolders
+from ..data.splits import DataOptions
 from ..errors import InputError, some
 from ..inference.predict import load_image
 from .accuracy import PACK, accuracy, centre_crop, validation_samples

@@ -78,15 +78,19 @@ def add_data(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--data-root", metavar="DIR", help="the data set's folder")
     for split in ("train", "val"):
         group.add_argument(
-            f"--{split}-ann", metavar="PATH", help=f"the {split} split's COCO JSON file or folder of masks"
+            f"--{split}-ann", metavar="PATH", help=f"the {split} split's label file, or its folder of labels or masks"
         )
         group.add_argument(f"--{split}-dir", metavar="DIR", help=f"the {split} split's images")
     group.add_argument(
-        "--classes", nargs="+", metavar="NAME", help="the class names in order, or a file with one a line"
+        "--classes", nargs="+", metavar="NAME", help="the class names in order, or a file that lists them"
     )
     group.add_argument(
         "--ignore-index", nargs="+", metavar="VALUE", help="mask values that are no class (default: 255), or none"
     )
+    formats = ["coco", "yolo", "voc", "labelme", "cvat"]
+    group.add_argument("--data-format", choices=formats, help="the labels to read, if the folder has several kinds")
+    about_crowds = "train on objects that are marked as crowd or difficult, as CVAT marks brushed ones"
+    group.add_argument("--crowd-as-objects", action="store_true", help=about_crowds)
 
 
 def data_options(args: argparse.Namespace) -> "DataOptions":

@@ -22,6 +22,10 @@ def run(args: argparse.Namespace) -> None:
         print("The data is in place. It has the fixed layout of its own data set type, so there is no contact sheet.")
         return
     unit = " pixels" if "mask_values" in data.metainfo else ""
-    rows = [(name, *(split.counts[name] for split in data.splits.values())) for name in data.metainfo["classes"]]
-    reports.print_table(["class", *(name + unit for name in data.splits)], rows)
+    columns = {}
+    for name, split in data.splits.items():
+        columns[name + unit] = split.counts
+        columns |= {f"{name}, {kind}": counts for kind, counts in split.apart.items() if counts}
+    rows = [(name, *(counts[name] for counts in columns.values())) for name in data.metainfo["classes"]]
+    reports.print_table(["class", *columns], rows)
     print(f"No faults found. Samples with their labels: {args.out}")

@@ -1,23 +1,17 @@
-"""Divide data that came without a validation split, and find the same images again."""
+"""Divide data that came without a validation split, and find the same images again by their paths' stems."""
 
 import hashlib
-import os
-import unicodedata
 import zlib
 from collections.abc import Sequence
 from typing import TypeVar
 
 from ..errors import InputError
+from .files import stem_of
 from .splits import Request
 
 HELD_OUT_SHARE = 0.1
 _TEST_ON_ALL = "To test on all of them, name them with --val-dir."
 Item = TypeVar("Item")
-
-
-def _key(name: str) -> str:
-    """What a checkpoint records of an image: its relative path, without the suffix."""
-    return unicodedata.normalize("NFC", os.path.splitext(name)[0])
 
 
 def _lowest_hashes(names: Sequence[str]) -> list[str]:
@@ -37,7 +31,7 @@ def _recorded(names: Sequence[str], request: Request) -> set[str] | None:
             f"does not say which it was trained on. {remedy}"
         )
     chosen = set(_lowest_hashes(names))
-    return set(map(_key, chosen)) - {_key(name) for name in names if name not in chosen}
+    return set(map(stem_of, chosen)) - {stem_of(name) for name in names if name not in chosen}
 
 
 def hold_out(
@@ -52,10 +46,10 @@ def hold_out(
     held_out = _recorded(names, request)
     if held_out is None and not request.training:
         return {"val": list(items)}, None
-    held_out = held_out or set(map(_key, _lowest_hashes(names)))
+    held_out = held_out or set(map(stem_of, _lowest_hashes(names)))
     parts: dict[str, list[Item]] = {"train": [], "val": []}
     for item, name in zip(items, names, strict=True):
-        parts["val" if _key(name) in held_out else "train"].append(item)
+        parts["val" if stem_of(name) in held_out else "train"].append(item)
     if not parts["val"]:
         remedy = "It cannot be resumed on these." if request.training else _TEST_ON_ALL
         raise InputError(

@@ -1,43 +1,52 @@
 """Read images, and check many of them quickly."""
 
 import functools
+import gc
 import multiprocessing
 import os
 import signal
+import struct
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import cv2
 import numpy as np
+from mmengine.logging import print_log
 from PIL import ExifTags, Image, ImageOps
 
 from ..errors import InputError, some
 from ..system import cores
+from .files import list_files
 
-SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm"})
+SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".avif", ".gif", ".tif", ".tiff", ".ppm", ".pgm"}
+)
+_OTHER_PICTURES = (
+    ".heic",
+    ".heif",
+    ".jxl",
+    ".jp2",
+    ".dng",
+    ".cr2",
+    ".cr3",
+    ".nef",
+    ".arw",
+    ".psd",
+    ".svg",
+    ".exr",
+    ".dcm",
+    ".tga",
+)
 MAX_PIXELS = 80_000_000
 _FULL_16_BITS = 65535
 _END_MARKERS = {"JPEG": b"\xff\xd9", "MPO": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
+_JPEG_HEADER_BYTES, _JPEG_EXIF, _JPEG_FRAMES = 8192, b"\xff\xe1", (0xFFC0, 0xFFC1, 0xFFC2)
 _FILES_PER_PROCESS = 50
 Result = TypeVar("Result")
-
-
-def is_hidden(name: str) -> bool:
-    """Whether a file or folder is the system's litter rather than the user's data."""
-    return name.startswith(".") or name in ("__MACOSX", "@eaDir", "Thumbs.db", "desktop.ini")
-
-
-def list_files(folder: str | Path) -> list[str]:
-    """The visible files in and below ``folder``, sorted."""
-    found = []
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        folders[:] = [name for name in folders if not is_hidden(name)]
-        found += [os.path.join(parent, name) for name in names if not is_hidden(name)]
-    return sorted(found)
 
 
 def is_image(path: str) -> bool:
@@ -46,36 +55,89 @@ def is_image(path: str) -> bool:
 
 
 def list_images(folder: str | Path) -> list[str]:
-    """The images in and below ``folder``, sorted."""
-    return list(filter(is_image, list_files(folder)))
+    """The images in and below ``folder``, sorted. A log line names pictures of other kinds."""
+    files = list_files(folder)
+    name_skipped_pictures(files)
+    return list(filter(is_image, files))
+
+
+def name_skipped_pictures(paths: Sequence[str]) -> None:
+    if skipped := [path for path in paths if path.lower().endswith(_OTHER_PICTURES)]:
+        print_log(f"Skipped {len(skipped)} pictures of a kind that we cannot read: {some(skipped)}", "current")
+
+
+def _unreadable_tiff(path: Any) -> str | None:
+    """What keeps a sound TIFF file from being one grey or RGB picture."""
+    import tifffile
+
+    try:
+        with tifffile.TiffFile(path) as file:
+            page: Any = file.pages[0]
+            if page.samplesperpixel - sum(extra > 0 for extra in page.extrasamples[:1]) not in (1, 3):
+                return f"it has {page.samplesperpixel} bands. Save one or three of them"
+            if page.samplesperpixel > 1 and page.photometric <= 1:
+                return f"it has {page.samplesperpixel} grey bands. Save one of them, or three as RGB"
+            if page.dtype is not None and page.dtype.name not in ("bool", "uint8", "uint16"):
+                return f"its samples are {page.dtype.name}. Scale them to 8 or 16 bits, unsigned"
+    except Exception:  # Then it is damaged, as Pillow says.
+        return None
+    return None
+
+
+def _require_one_picture(image: Any, name: object) -> None:
+    if image.width * image.height > MAX_PIXELS:
+        raise Image.DecompressionBombError
+    if image.format == "TIFF" and 0 in image.tag_v2.get(ExifTags.Base.ExtraSamples, ()):  # Pillow would drop them.
+        raise InputError(
+            f"{name}: it has {image.tag_v2[ExifTags.Base.SamplesPerPixel]} bands. Save one or three of them."
+        )
+    if image.format == "MPO" or not getattr(image, "is_animated", False):  # A camera's MPO adds previews.
+        return
+    size, count = image.size, image.n_frames
+    image.seek(1)
+    is_preview = image.format == "TIFF" and image.size[0] < size[0]
+    image.seek(0)
+    if not is_preview:
+        kind = "pages" if image.format == "TIFF" else "frames"
+        raise InputError(f"{name}: it has {count} {kind}. Save each picture as a file of its own.")
 
 
 @contextmanager
-def open_image(path: str | Path) -> Iterator[Image.Image]:
-    """``Image.open`` with our size limit. Any failure inside the block names the file."""
+def open_image(path: str | Path | BinaryIO, name: object = None) -> Iterator[Image.Image]:
+    """``Image.open`` for one picture within our size limit. Any failure inside the block names the file."""
+    name = name or path
     try:
         with Image.open(path) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise Image.DecompressionBombError
+            _require_one_picture(image, name)
             yield image
     except InputError:
         raise
     except Image.DecompressionBombError:
         raise InputError(
-            f"{path}: more than the limit of {MAX_PIXELS // 10**6} megapixels; cut it into tiles"
+            f"{name}: more than the limit of {MAX_PIXELS // 10**6} megapixels; cut it into tiles"
         ) from None
     except FileNotFoundError:
-        raise InputError(f"{path}: no such file") from None
-    except (OSError, SyntaxError, ValueError) as error:
-        raise InputError(f"{path}: damaged or not an image ({error})") from error
+        raise InputError(f"{name}: no such file") from None
+    except (EOFError, OSError, RuntimeError, SyntaxError, TypeError, ValueError) as error:
+        if str(path).lower().endswith(_OTHER_PICTURES):
+            raise InputError(f"{name}: we cannot read this kind of picture. Save it as PNG or JPEG.") from error
+        raise InputError(f"{name}: {_unreadable_tiff(path) or f'damaged or not an image ({error})'}") from error
 
 
 def _is_deep(image: Image.Image) -> bool:
+    if max(getattr(image, "tag_v2", {}).get(ExifTags.Base.BitsPerSample, [8])) > 8:
+        return True
     # Pillow would clip 16-bit grey and drop the low byte of 16-bit colour.
     return image.mode.startswith(("I", "F")) or any(";16" in str(tile[3]) for tile in image.tile)  # type: ignore[attr-defined]
 
 
-def _read_deep(path: str | Path, upright: bool) -> np.ndarray:
+def _read_deep(image: Image.Image, path: str | Path, upright: bool) -> np.ndarray:
+    if cause := _unreadable_tiff(path):
+        raise InputError(f"{path}: {cause}")
+    if getattr(image, "tag_v2", {}).get(ExifTags.Base.PlanarConfiguration) == 2 and image.mode.startswith("RGB"):
+        import tifffile
+
+        return np.ascontiguousarray(tifffile.imread(path, key=0)[2::-1].transpose(1, 2, 0))  # OpenCV scrambles these.
     flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH | (0 if upright else cv2.IMREAD_IGNORE_ORIENTATION)
     pixels = cv2.imdecode(np.fromfile(path, np.uint8), flags)
     if pixels is None or pixels.dtype not in (np.uint8, np.uint16):
@@ -101,7 +163,7 @@ def read_image(
     """An (H, W, 3) BGR uint8 array. ``upright`` applies the EXIF orientation; ``white_level`` is for 16 bits."""
     with open_image(path) as image:
         if _is_deep(image):
-            pixels = _read_deep(path, upright)
+            pixels = _read_deep(image, path, upright)
             if pixels.dtype == np.uint8:
                 return pixels
             if check_level:
@@ -124,8 +186,26 @@ class Header(NamedTuple):
         return self.size[::-1] if self.orientation in (5, 6, 7, 8) else self.size
 
 
+def _plain_jpeg_header(path: str) -> Header | None:
+    """The header of a whole, ordinary JPEG file without EXIF data, read several times as fast as by Pillow."""
+    with suppress(OSError, struct.error), open(path, "rb", buffering=0) as file:
+        start, at = file.read(_JPEG_HEADER_BYTES), 2
+        file.seek(-2, os.SEEK_END)
+        while start[:2] == b"\xff\xd8" and start[at : at + 2] != _JPEG_EXIF:
+            marker, length, bits, height, width, bands = struct.unpack_from(">HHBHHB", start, at)
+            if marker in _JPEG_FRAMES:
+                is_plain = bits == 8 and bands in (1, 3) and 0 < width * height <= MAX_PIXELS
+                return Header((width, height), 1, 0) if is_plain and file.read() == _END_MARKERS["JPEG"] else None
+            if marker < 0xFFC4:
+                break
+            at += 2 + length
+    return None
+
+
 def read_header(path: str, decode: bool = False) -> Header:
     """Check one file. Unless ``decode``, only files without a proper end marker are decoded."""
+    if not decode and (header := _plain_jpeg_header(path)):
+        return header
     with open_image(path) as image:
         # The size tags of a TIFF are the stored ones; Pillow's `size` may already be turned.
         tags = getattr(image, "tag_v2", None)
@@ -135,7 +215,7 @@ def read_header(path: str, decode: bool = False) -> Header:
         orientation = exif.get(ExifTags.Base.Orientation, 1)
         orientation = orientation if orientation in range(1, 9) else 1
         if _is_deep(image):
-            pixels = _read_deep(path, upright=False)
+            pixels = _read_deep(image, path, upright=False)
             return Header(size, orientation, int(pixels.max()) if pixels.dtype == np.uint16 else 0)
         marker = _END_MARKERS.get(image.format or "")
         if marker and not decode:
@@ -147,32 +227,32 @@ def read_header(path: str, decode: bool = False) -> Header:
         return Header(size, orientation, 0)
 
 
-def _attempt(read: Callable[[str], Result], path: str) -> Result | InputError:
+def _attempt(read: Callable[[Any], Result], path: Any) -> Result | InputError:
     try:
         return read(path)
     except InputError as error:
         return InputError(str(error))
 
 
-def _map_on_processes(function: Callable[[str], Result], paths: Sequence[str], processes: int) -> list[Result]:
+def _map_on_processes(function: Callable[[Any], Result], paths: Sequence[Any], processes: int) -> list[Result]:
     # Unlike multiprocessing's pool, this one notices a killed worker.
-    pool = ProcessPoolExecutor(processes, multiprocessing.get_context("fork"), _leave_signals_to_parent)
+    pool = ProcessPoolExecutor(processes, multiprocessing.get_context("fork"), _set_up_worker)
     try:
         return list(pool.map(function, paths, chunksize=min(500, len(paths) // (4 * processes) + 1)))
     except BrokenProcessPool:
-        raise InputError(
-            f"A process that checked the files, such as {paths[0]}, was killed. The memory may have run out."
-        ) from None
+        raise InputError("A process that checked the files was killed. The memory may have run out.") from None
     finally:
         pool.shutdown(cancel_futures=True)
 
 
-def _leave_signals_to_parent() -> None:
+def _set_up_worker() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    gc.freeze()  # So that collecting, which the parent may have turned off, touches none of the parent's memory.
+    gc.enable()
 
 
-def read_all(read: Callable[[str], Result], paths: Sequence[str]) -> list[Result]:
+def read_all(read: Callable[[Any], Result], paths: Sequence[Any]) -> list[Result]:
     """``read`` each path, on all cores. One error lists the files that failed."""
     attempt = functools.partial(_attempt, read)
     processes = min(cores(), 32, len(paths) // _FILES_PER_PROCESS)

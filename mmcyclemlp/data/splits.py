@@ -1,9 +1,11 @@
-"""What the readers of all three tasks share: options, results, split names and holding out."""
+"""What the readers of all three tasks share: the user's options, a command's request, and the checked result."""
 
 import hashlib
+import itertools
 import json
 import os
 import re
+import uuid
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,10 +14,10 @@ from typing import Any
 
 from ..errors import InputError, some
 from ..system import replacing
-from .images import ImageFacts, is_hidden
+from .class_tables import ClassTable, parse_classes, read_classes
+from .files import stem_of
+from .images import ImageFacts
 from .labels import Labels
-
-SPLIT_NAMES = {"train": ("train", "training"), "val": ("val", "valid", "validation"), "test": ("test", "testing")}
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,12 @@ class DataOptions:
     val_dir: str | None = None
     classes: Sequence[str] | None = None
     ignore_index: Sequence[str] | None = None
+    data_format: str | None = None
+    crowd_as_objects: bool = False
+
+    @property
+    def names_a_place(self) -> bool:
+        return any((self.data_root, self.train_ann, self.val_ann, self.train_dir, self.val_dir))
 
     @property
     def root(self) -> Path:
@@ -44,21 +52,20 @@ class DataOptions:
                 return path
         raise InputError(f"--{split}-{kind} {given}: not found, here or under {self.root}")
 
-    def absolute_places(self) -> dict[str, str]:
-        """The flags that name a place, in a form that holds in any current folder."""
+    def as_record(self) -> dict[str, Any]:
+        """The flags that a test needs to find the same data again, from any current folder."""
         flags = [(split, kind) for split in ("train", "val") for kind in ("ann", "dir")]
         places = {"data_root": self.root} | {f"{split}_{kind}": self.path(split, kind) for split, kind in flags}
-        return {name: str(path) for name, path in places.items() if path}
+        others = {"data_format": self.data_format, "crowd_as_objects": self.crowd_as_objects}
+        return {name: str(path) for name, path in places.items() if path} | others
 
-    def class_lines(self) -> list[str] | None:
-        """``--classes``: the names themselves, or the lines of the file that it names."""
+    def class_table(self) -> ClassTable | None:
+        """``--classes``: the names themselves, or the file that it names."""
         if self.classes is not None and len(self.classes) == 1:
             for path in (self.root / self.classes[0], Path(self.classes[0])):
-                if path.is_file():
-                    if not (lines := read_lines(path)):
-                        raise InputError(f"--classes {path}: the file names no class")
-                    return lines
-        return None if self.classes is None else list(self.classes)
+                if os.path.isfile(path):
+                    return read_classes(path)
+        return None if self.classes is None else parse_classes(self.classes, "--classes")
 
 
 @dataclass(frozen=True)
@@ -66,7 +73,8 @@ class Request:
     """What a command needs from a reader.
 
     ``known`` is what a checkpoint that is tested or resumed knows of its data. ``subset`` lets the classes be only
-    some of those in the files, as a config's own ``metainfo`` may in mmdet.
+    some of those in the files, as a config's own ``metainfo`` may in mmdet. ``is_ade20k`` says
+    that the folder is that of a config's own ADE20K data set.
     """
 
     options: DataOptions
@@ -75,6 +83,7 @@ class Request:
     decode: bool = False
     known: Mapping[str, Any] = field(default_factory=dict)
     subset: bool = False
+    is_ade20k: bool = False
 
     @property
     def splits(self) -> tuple[str, ...]:
@@ -82,21 +91,31 @@ class Request:
 
     def given_classes(self) -> list[str] | None:
         """The classes that the checkpoint or the user has fixed, if any."""
-        names, known = self.options.class_lines(), None if self.training else self.known.get("classes")
+        table = self.options.class_table()
+        names = table and [
+            name for _, name in sorted(zip(table.values or itertools.count(), table.names, strict=False))
+        ]
+        known = None if self.training else self.known.get("classes")
         if names and known and list(known) != names:
             raise InputError(f"--classes gives {some(names)}, but the checkpoint was trained on {some(known)}")
-        if names and (twice := [name for name, count in Counter(names).items() if count > 1]):
-            raise InputError(f"--classes names {some(twice)} twice")
         return names or (list(known) if known else None)
 
+    def write(self, split: str, pieces: Iterable[bytes]) -> str:
+        """Save a JSON file that the config will name. Its name follows its content, so runs never clash."""
+        digest, unnamed = hashlib.sha256(), self.out_dir / f".{split}-{uuid.uuid4().hex}.json"
+        with replacing(unnamed) as partial, partial.open("wb") as file:
+            for piece in pieces:
+                digest.update(piece)
+                file.write(piece if piece.isascii() else _escaped(piece))
+        return str(unnamed.replace(self.out_dir / f"{split}-{digest.hexdigest()[:12]}.json"))
+
     def write_json(self, split: str, content: object) -> str:
-        """Save a file that the config will name. Its name follows its content, so runs never clash."""
-        text = json.dumps(content, default=list).encode()
-        path = self.out_dir / f"{split}-{hashlib.sha256(text).hexdigest()[:12]}.json"
-        if not path.exists():
-            with replacing(path) as partial:
-                partial.write_bytes(text)
-        return str(path)
+        return self.write(split, [json.dumps(content).encode()])
+
+
+def _escaped(text: bytes) -> bytes:
+    """JSON in ASCII, which OpenMMLab reads alike under any locale."""
+    return re.sub(r"[^\0-\x7f]+", lambda found: json.dumps(found[0])[1:-1], text.decode()).encode()
 
 
 @dataclass
@@ -111,6 +130,7 @@ class Split:
     paths: Sequence[str]
     notes: list[str] = field(default_factory=list)
     most_objects: int = 0
+    apart: dict[str, Counter[str]] = field(default_factory=dict)  # Crowd, dropped and mended objects of each class.
 
 
 @dataclass
@@ -128,40 +148,14 @@ class DataSet:
         """A digest of the training images' names. It survives moving the folder, or saving them in another format."""
         paths = self.splits["train"].paths
         start = len(os.path.commonpath([min(paths), max(paths)]))
-        names = sorted(os.path.splitext(path[start:])[0] for path in paths)
+        names = sorted(stem_of(path[start:].lstrip(os.sep)) for path in paths)
         return hashlib.sha256(ascii(names).encode()).hexdigest()
 
 
-def read_lines(path: Path) -> list[str]:
-    """The lines of a text file that are neither blank nor comments."""
-    try:
-        lines = [line.strip() for line in path.read_text(encoding="utf-8-sig").splitlines()]
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path}: not UTF-8 text; save it as UTF-8") from error
-    return [line for line in lines if line and not line.startswith("# ")]
-
-
-def subfolders(folder: Path) -> dict[str, Path]:
-    """The visible folders in ``folder``, by name."""
-    return {path.name: path for path in sorted(folder.iterdir()) if path.is_dir() and not is_hidden(path.name)}
-
-
-def child(folder: Path | None, names: Iterable[str]) -> Path | None:
-    """The first of ``names`` that is a folder in ``folder``, in any case."""
-    present = {} if folder is None else {name.lower(): path for name, path in subfolders(folder).items()}
-    return next((present[name.lower()] for name in names if name.lower() in present), None)
-
-
-def split_of(name: str) -> str | None:
-    """The split that a name such as ``instances_val2017.json`` speaks of."""
-    words = re.findall("[a-z]+", name.lower())
-    return next((split for split, names in SPLIT_NAMES.items() if any(word in names for word in words)), None)
-
-
-def contents(folder: Path) -> str:
-    """What is in a folder, for a message."""
-    names = sorted(p.name + "/" * p.is_dir() for p in folder.iterdir() if not is_hidden(p.name))
-    return some(names, 12) or "nothing"
+def unused_classes(classes: Sequence[str], counts: Counter[str]) -> list[str]:
+    """A note on the classes that a model will never predict, if there are any."""
+    unused = [name for name in classes if not counts[name]]
+    return [f"{len(unused)} classes have no training example: {some(unused)}"] if unused else []
 
 
 def require_known(found: Iterable[str], classes: Sequence[str], source: object, request: Request) -> None:

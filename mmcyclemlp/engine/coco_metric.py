@@ -3,9 +3,13 @@
 from typing import Any
 
 import hotcoco
+import msgspec
 import numpy as np
 from mmdet.evaluation import CocoMetric as StockCocoMetric
 from mmengine.logging import print_log
+
+from ..data.detection.coco import CocoFile
+from ..data.files import read_json
 
 _ITEMS = ("mAP", "mAP_50", "mAP_75", "mAP_s", "mAP_m", "mAP_l")
 
@@ -15,6 +19,20 @@ def _summary(precision: np.ndarray) -> list[float]:
     parts = [precision[..., 0, 0], precision[0, ..., 0, -1], precision[5, ..., 0, -1]]
     parts += [precision[..., area, -1] for area in (1, 2, 3)]
     return [float(part[part > -1].mean()) if (part > -1).any() else -1.0 for part in parts]
+
+
+def _ground_truth(path: str) -> Any:
+    """Only the fields that scoring reads. Under stock scripts this is the user's own file, and hotcoco is strict."""
+    file = read_json(path, CocoFile)
+    images = [{"id": p.id, "file_name": p.file_name, "width": p.width, "height": p.height} for p in file.images]
+    annotations = [
+        {name: getattr(found, name) for name in ("id", "image_id", "category_id", "bbox", "area")}
+        | {"iscrowd": int(bool(found.iscrowd))}
+        | ({"segmentation": mask} if (mask := msgspec.json.decode(found.segmentation)) else {})
+        for found in file.annotations
+    ]
+    categories = [{"id": category.id, "name": str(category.name)} for category in file.categories]
+    return hotcoco.COCO({"images": images, "annotations": annotations, "categories": categories})
 
 
 class CocoMetric(StockCocoMetric):
@@ -30,7 +48,7 @@ class CocoMetric(StockCocoMetric):
         self._is_fast = is_known and not any(kwargs[name] for name in others)
         super().__init__(None if self._is_fast else ann_file, **kwargs)
         has_own_cap = is_known and self.proposal_nums[0] != 100 and not (self.format_only or kwargs.get("iou_thrs"))
-        self._truth: Any = hotcoco.COCO(str(ann_file)) if self._is_fast or has_own_cap else None
+        self._truth: Any = _ground_truth(str(ann_file)) if self._is_fast or has_own_cap else None
         if self._is_fast:
             self._coco_api = self._truth  # mmdet then expects no ground truth in the samples.
 

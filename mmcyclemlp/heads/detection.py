@@ -7,23 +7,12 @@ import torch
 from mmcv.ops import RoIAlign
 from mmdet.models import FCNMaskHead, FocalLoss
 from mmdet.models.roi_heads.mask_heads.fcn_mask_head import _do_paste_mask
-from pycocotools.mask import frPyObjects
 from torch import Tensor
 
+from ..data.detection.shapes import code_patch
 from ..ops import backend_for
 from ..ops.fused.roi_align import roi_align
 from .chunked import chunked_sum, chunks_pay
-
-
-def _code_patch(patch: np.ndarray, top: int, left: int, height: int, width: int) -> dict[str, Any]:
-    """COCO's run-length code of an image that is empty but for ``patch``."""
-    columns, rows = np.nonzero(np.diff(patch.T, prepend=False, append=False))
-    edges = (columns + left) * height + rows + top
-    # A run that leaves the bottom of one column and enters the top of the next is one run.
-    edges, repeats = np.unique(edges, return_counts=True)
-    edges = edges[(repeats == 1) & (edges < height * width)]
-    counts = np.diff(edges, prepend=0, append=height * width).tolist()
-    return frPyObjects({"size": [height, width], "counts": counts}, height, width)
 
 
 class ChannelsLastMaskHead(FCNMaskHead):
@@ -57,11 +46,11 @@ class RunLengthMaskHead(ChannelsLastMaskHead):
         coded = []
         for mask, box in zip(logits.float().sigmoid().cpu(), bboxes.float().cpu(), strict=True):
             if box[0] >= width + 1 or box[1] >= height + 1:  # Wholly in the padding.
-                coded.append(_code_patch(np.zeros((0, 0), bool), 0, 0, height, width))
+                coded.append(code_patch(np.zeros((0, 0), bool), 0, 0, height, width))
                 continue
             patch, (rows, columns) = _do_paste_mask(mask[None, None], box[None], height, width, skip_empty=True)
             coded.append(
-                _code_patch((patch[0] >= threshold).numpy(), int(rows.start), int(columns.start), height, width)
+                code_patch((patch[0] >= threshold).numpy(), int(rows.start), int(columns.start), height, width)
             )
         return coded
 

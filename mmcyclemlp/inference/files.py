@@ -8,7 +8,7 @@ from typing import Any
 
 from mmengine.logging import print_log
 
-from ..data.images import is_image, list_images
+from ..data.images import is_image, list_images, name_skipped_pictures
 from ..data.labels import Labels
 from ..errors import InputError, some
 from ..results.drawing import draw
@@ -32,6 +32,7 @@ def expand_inputs(inputs: Sequence[str]) -> list[str]:
             paths.append(given)
             continue
         matches = [given] if os.path.isdir(given) else sorted(glob.glob(given, recursive=True))
+        name_skipped_pictures(matches)
         found = [p for m in matches for p in (list_images(m) if os.path.isdir(m) else [m]) if is_image(p)]
         found = [path for path in found if not _is_earlier_result(path)]
         if not found and (matches or glob.has_magic(given)):

@@ -1,17 +1,15 @@
 """Draw labels on images."""
 
 import colorsys
-import functools
 from collections.abc import Sequence
-from pathlib import Path
 
 import cv2
-import matplotlib
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 from pycocotools.mask import decode
 
 from ..data.labels import Labels
+from .fonts import DEFAULT_FONT, font_for, sized
 
 _LONG_SIDES = (320, 2048)  # Pictures are scaled into this range, so that names stay legible.
 _LEGEND_SHARE = 0.005
@@ -26,14 +24,24 @@ def palette(count: int) -> list[tuple[int, int, int]]:
     return [(round(255 * r), round(255 * g), round(255 * b)) for r, g, b in shades]
 
 
-@functools.cache
-def _font(size: int) -> ImageFont.FreeTypeFont:
-    return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"), size)
-
-
-def _tag(pen: ImageDraw.ImageDraw, corner: tuple[float, float], text: str, colour: tuple[int, ...], size: int) -> None:
-    pen.rectangle(pen.textbbox(corner, f" {text} ", _font(size)), fill=colour)
-    pen.text(corner, f" {text} ", fill="black", font=_font(size))
+def _tag(
+    pen: ImageDraw.ImageDraw,
+    corner: tuple[float, float],
+    name: str,
+    label: int,
+    score: str,
+    colour: tuple[int, ...],
+    size: int,
+) -> None:
+    """A class's name in a font that has its letters or, if none is installed, the class's number."""
+    file = font_for(name)
+    runs = [(" ", DEFAULT_FONT), (name, file) if file else (f"#{label}", DEFAULT_FONT), (f"{score} ", DEFAULT_FONT)]
+    widths = [sized(font, size).getlength(text) for text, font in runs]
+    left, top = corner
+    pen.rectangle((left, top, left + sum(widths), top + size + 2), fill=colour)
+    for (text, font), width in zip(runs, widths, strict=True):
+        pen.text((left, top + 0.9 * size), text, fill="black", font=sized(font, size), anchor="ls")
+        left += width
 
 
 def draw(image: np.ndarray, labels: Labels, min_score: float = 0.3, long_side: int | None = None) -> Image.Image:
@@ -43,12 +51,9 @@ def draw(image: np.ndarray, labels: Labels, min_score: float = 0.3, long_side: i
     pixels = cv2.resize(image, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR)[..., ::-1].copy()
     colours = palette(len(labels.classes))
     indices: list[int] = [] if labels.labels is None else labels.labels.tolist()
-    texts = (
-        labels.names
-        if labels.scores is None
-        else [f"{n} {s:.2f}" for n, s in zip(labels.names, labels.scores, strict=True)]
-    )
-    legend = list(zip(texts, indices, strict=True)) if labels.boxes is None else []
+    scores = [""] * len(indices) if labels.scores is None else [f" {score:.2f}" for score in labels.scores]
+    names = [" ".join(name.split()) for name in labels.classes]
+    legend = list(zip(indices, scores, strict=True)) if labels.boxes is None else []
     shown = [i for i in range(len(indices)) if labels.scores is None or labels.scores[i] >= min_score]
 
     if labels.label_map is not None:
@@ -56,7 +61,7 @@ def draw(image: np.ndarray, labels: Labels, min_score: float = 0.3, long_side: i
         known = label_map < len(colours)
         pixels[known] = pixels[known] // 2 + np.array(colours, np.uint8)[label_map[known]] // 2
         areas = np.bincount(label_map[known], minlength=len(colours))
-        legend = [(labels.classes[i], i) for i in np.argsort(-areas) if areas[i] > _LEGEND_SHARE * label_map.size]
+        legend = [(i, "") for i in np.argsort(-areas) if areas[i] > _LEGEND_SHARE * label_map.size]
     for i in shown if labels.masks else []:
         # The transposes keep the decoded mask, which is column-major, from being copied at full size.
         inside = cv2.resize(decode(labels.masks[i]).T, size[::-1], interpolation=cv2.INTER_NEAREST_EXACT).T > 0  # type: ignore[index]
@@ -69,9 +74,17 @@ def draw(image: np.ndarray, labels: Labels, min_score: float = 0.3, long_side: i
         pen.rectangle(
             (left, top, max(left, right), max(top, bottom)), outline=colours[indices[i]], width=text_size // 5
         )
-        _tag(pen, (left, max(0, top - text_size - 2)), texts[i], colours[indices[i]], text_size)
-    for row, (text, label) in enumerate(legend):
-        _tag(pen, (2, 2 + row * (text_size + 3)), text, colours[label], text_size)
+        _tag(
+            pen,
+            (left, max(0, top - text_size - 2)),
+            names[indices[i]],
+            indices[i],
+            scores[i],
+            colours[indices[i]],
+            text_size,
+        )
+    for row, (label, score) in enumerate(legend):
+        _tag(pen, (2, 2 + row * (text_size + 3)), names[label], label, score, colours[label], text_size)
     return picture
 
 

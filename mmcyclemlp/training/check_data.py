@@ -31,14 +31,17 @@ def check_data(
     set_white_level(cfg, white_level)
     with tempfile.TemporaryDirectory() as folder:
         found = attach_data(cfg, Request(data, training=True, out_dir=Path(folder), decode=True))
-    if found is None:
-        return None
+        if found is not None:
+            _save_sheet(found, Path(sheet), cfg.get("image_white_level"))
+    return found
+
+
+def _save_sheet(found: DataSet, sheet: Path, white_level: int | None) -> None:
     pictures = []
     for split in found.splits.values():
         for index in range(0, split.size, -(-split.size // _SAMPLES_PER_SPLIT)):
             path, labels = split.sample(index)
-            image = read_image(path, upright=split.images.upright, white_level=cfg.get("image_white_level"))
+            image = read_image(path, upright=split.images.upright, white_level=white_level)
             pictures.append(draw(image, labels, long_side=400))
-    Path(sheet).parent.mkdir(parents=True, exist_ok=True)
+    sheet.parent.mkdir(parents=True, exist_ok=True)
     contact_sheet(pictures, cell=400).save(sheet)
-    return found

@@ -10,11 +10,15 @@ from mmengine.logging import print_log
 from ..compat.config import Config, dicts_in
 from ..config.origins import fitted, is_yours, written_by
 from ..config.settings import class_count, has_masks, lookup, resize_heads, task_of
-from ..data import class_folders, coco, masks
+from ..data import classification
+from ..data.detection import reader as detection
+from ..data.files import subfolders
 from ..data.images import check_images, list_images, require_fitting_white_level
-from ..data.splits import DataOptions, DataSet, Request, subfolders
+from ..data.segmentation import reader as segmentation
+from ..data.splits import DataOptions, DataSet, Request
 from ..errors import InputError, some
 from ..results.drawing import palette
+from ..system import without_garbage_collection
 
 # These describe the recipe's own data set, and must not leak onto another.
 LOCATION_KEYS = (
@@ -28,7 +32,11 @@ LOCATION_KEYS = (
     "classes",
 )
 _READERS = {"CocoDataset", "ADE20KDataset", "ImageNet", "CustomDataset", "BaseDataset", "ListedSegDataset"}
-_UNUSED_FLAGS = {"cls": ("train_ann", "val_ann", "ignore_index"), "det": ("ignore_index",), "seg": ()}
+_UNUSED_FLAGS = {
+    "cls": ("train_ann", "val_ann", "ignore_index", "data_format", "crowd_as_objects"),
+    "det": ("ignore_index",),
+    "seg": ("crowd_as_objects",),
+}
 _COMMON_DEPTHS = (8, 10, 12, 14, 16)
 
 
@@ -36,6 +44,21 @@ def _loaders(config: Config, training: bool) -> list[tuple[str, str]]:
     """(split, config prefix) for each loader that the command runs, or keeps for a later test."""
     wanted = [("train", "train"), ("val", "val"), ("val", "test")] if training else [("val", "test")]
     return [(split, prefix) for split, prefix in wanted if config.get(f"{prefix}_dataloader")]
+
+
+def _dataset(config: Config, prefix: str) -> Any:
+    """A loader's data set, inside any wrappers that repeat or mix it."""
+    dataset = config[f"{prefix}_dataloader"].dataset
+    while isinstance(dataset.get("dataset"), dict):
+        dataset = dataset["dataset"]
+    return dataset
+
+
+def _needs_masks(config: Config) -> bool:
+    steps = dicts_in(lookup(config, "train_dataloader.dataset"))
+    metrics = dicts_in([config.get("val_evaluator"), config.get("test_evaluator")])
+    scores_masks = any("segm" in str(metric.get("metric")) for metric in metrics)
+    return has_masks(config) or scores_masks or any(step.get("with_mask") for step in steps)
 
 
 def _configured_paths(dataset: dict[str, Any]) -> tuple[Path | None, list[Path]]:
@@ -62,7 +85,7 @@ def _require_configured_paths(config: Config, training: bool) -> None:
 def _configured_coco(config: Config, request: Request) -> Request | None:
     """The request for the COCO files that the config itself names, if it is of that plain kind."""
     loaders = _loaders(config, request.training)[:2]
-    datasets = {split: config[f"{prefix}_dataloader"].dataset for split, prefix in loaders}
+    datasets = {split: _dataset(config, prefix) for split, prefix in loaders}
     if tuple(datasets) != request.splits or any(dataset.type != "CocoDataset" for dataset in datasets.values()):
         return None
     if lookup(config, "test_evaluator.format_only") or "://" in str(datasets):
@@ -72,7 +95,8 @@ def _configured_coco(config: Config, request: Request) -> Request | None:
         ann_file, folders = _configured_paths(dataset)
         places |= {f"{split}_ann": str(ann_file), f"{split}_dir": str(folders[0])}
     classes = lookup(datasets[request.splits[0]], "metainfo.classes")
-    options = DataOptions(**places, classes=[classes] if isinstance(classes, str) else classes)
+    classes = [classes] if isinstance(classes, str) else classes
+    options = dataclasses.replace(request.options, **places, classes=request.options.classes or classes)
     return dataclasses.replace(request, options=options, subset=classes is not None)
 
 
@@ -84,13 +108,15 @@ def _is_imagenet(request: Request) -> bool:
     return len(wordnet_ids) == 1000 or (root / "meta" / "val.txt").is_file()
 
 
+@without_garbage_collection()
 def _read(config: Config, request: Request) -> DataSet:
     match task_of(config):
         case "det":
-            return coco.read(request, has_masks(config), lookup(config, "train_dataloader.dataset.filter_cfg") or {})
+            filters = request.training and _dataset(config, "train").get("filter_cfg")
+            return detection.read(request, _needs_masks(config), filters or {})
         case "seg":
-            return masks.read(request)
-    return class_folders.read(request)
+            return segmentation.read(request)
+    return classification.read(request)
 
 
 def _apply(config: Config, data: DataSet, request: Request, loaders: list[tuple[str, str]]) -> None:
@@ -103,13 +129,17 @@ def _apply(config: Config, data: DataSet, request: Request, loaders: list[tuple[
     resize_heads(config, len(classes))
     colours = {} if task_of(config) == "cls" else {"palette": palette(len(classes))}
     for name, prefix in loaders:
-        split, dataset = data.splits[name], config[f"{prefix}_dataloader"].dataset
+        split, dataset = data.splits[name], _dataset(config, prefix)
         for key in LOCATION_KEYS:
             dataset.pop(key, None)
         dataset.update(
             split.dataset,
             metainfo={**(dataset.get("metainfo", {}) if request.subset else {}), **data.metainfo, **colours},
         )
+        if task_of(config) == "det" and not _needs_masks(config):  # Then the checked labels have none.
+            for step in dicts_in(dataset.get("pipeline")):
+                if step.get("with_mask"):
+                    step["with_mask"] = False
         for step in dicts_in([dataset, config.get("tta_pipeline") if prefix == "test" else None]):
             if step.get("type") == "LoadImageFromFile" and step.get("color_type", "color").startswith("color"):
                 color_type = "color" if split.images.upright else "color_ignore_orientation"
@@ -131,35 +161,33 @@ def _fit_white_level(config: Config, peak: int, root: Path) -> None:
         require_fitting_white_level(peak, peak // 2, config.image_white_level, root)
 
 
-def _settled(config: Config, options: DataOptions, loaders: list[tuple[str, str]]) -> DataOptions:
-    """Refuse flags that the task has no use for. Those that name no place apply to the config's own data."""
-    for name in _UNUSED_FLAGS[task_of(config)]:
-        if getattr(options, name) is not None:
-            raise InputError(f"--{name.replace('_', '-')} does not apply to the task of {config.filename}")
-    names_no_place = options == DataOptions(classes=options.classes, ignore_index=options.ignore_index)
-    root = lookup(config, f"{loaders[0][1]}_dataloader.dataset.data_root") if loaders else None
-    if options != DataOptions() and names_no_place and root and Path(root).is_dir():
-        return dataclasses.replace(options, data_root=root)
-    return options
+def _in_configs_own_folder(config: Config, request: Request, prefix: str) -> Request:
+    """Flags that name no place apply to the config's own data."""
+    dataset = _dataset(config, prefix)
+    options = dataclasses.replace(request.options, data_root=dataset.get("data_root"))
+    return dataclasses.replace(request, options=options, is_ade20k=dataset.type == "ADE20KDataset")
 
 
 def attach_data(config: Config, request: Request) -> DataSet | None:
     """Check the data and write it into ``config``. Returns ``None`` for data sets that we only locate."""
     loaders = _loaders(config, request.training)
-    request = dataclasses.replace(request, options=_settled(config, request.options, loaders))
-    if request.options == DataOptions():
+    for name in _UNUSED_FLAGS[task_of(config)]:
+        if getattr(request.options, name):
+            raise InputError(f"--{name.replace('_', '-')} does not apply to the task of {config.filename}")
+    configured = None
+    if not request.options.names_a_place:
         _require_configured_paths(config, request.training)
-        if (configured := _configured_coco(config, request)) is None:
+        configured = _configured_coco(config, request)
+        if configured is None and request.options == DataOptions():
             return None
-        # A test set of the config's own is checked when it is tested.
-        request, loaders = (
-            configured,
-            loaders[:2] if config.get("test_dataloader") != config.get("val_dataloader") else loaders,
-        )
+        request = configured or _in_configs_own_folder(config, request, loaders[0][1])
+    if configured:
+        if config.get("test_dataloader") != config.get("val_dataloader"):
+            loaders = loaders[:2]  # A test set of the config's own is checked when it is tested.
     elif not request.options.root.is_dir():
         raise InputError(f"--data-root {request.options.data_root}: no such folder")
     else:
-        datasets = [config[f"{prefix}_dataloader"].dataset for _, prefix in loaders]
+        datasets = [_dataset(config, prefix) for _, prefix in loaders]
         kind = datasets[0].type.rpartition(".")[2]
         if kind not in _READERS or (kind == "ImageNet" and _is_imagenet(request)):
             _move_root(config, request, loaders)
@@ -172,7 +200,7 @@ def attach_data(config: Config, request: Request) -> DataSet | None:
     held_out = " (held out, as the data has no validation split)" * bool(data.held_out)
     sizes = " and ".join(f"{split.size} {name}" for name, split in data.splits.items())
     classes = data.metainfo["classes"]
-    notes = "".join(f"; {name}: {note}" for name, split in data.splits.items() for note in split.notes)
+    notes = "".join(f"\n  {name}: {note}" for name, split in data.splits.items() for note in split.notes)
     print_log(f"Data: {sizes} images{held_out}, {len(classes)} classes ({some(classes)}){notes}", "current")
     return data
 

@@ -30,7 +30,7 @@ def data_record(config: Config, found: DataSet | None, inherited: dict[str, Any]
         return None
     return {
         "files": _annotation_files(config),
-        "options": found.options.absolute_places(),
+        "options": found.options.as_record(),
         "subset": found.is_subset,
         "trained_on": found.trained_on,
         "held_out": found.held_out,

@@ -53,13 +53,13 @@ def _point_at_the_runs_data(description: Description, request: Request) -> Reque
     config, options = description.config, request.options
     dataset = config.test_dataloader.dataset
     record = lookup(description.stored, "run_record.data") or {}
-    names_a_place = options != DataOptions(classes=options.classes, ignore_index=options.ignore_index)
     is_users = any(is_yours(dataset, key) for key in ("type", "data_root", "ann_file"))
-    if record.get("options") and not (names_a_place or is_users):
-        places = {key: value for key, value in record["options"].items() if key.endswith(("_root", "_ann", "_dir"))}
-        return dataclasses.replace(request, options=dataclasses.replace(options, **places), subset=record["subset"])
+    if record.get("options") and not (options.names_a_place or is_users):
+        given = {name: value for name, value in vars(options).items() if value}
+        recorded = {name: value for name, value in record["options"].items() if name in vars(options)}
+        return dataclasses.replace(request, options=DataOptions(**recorded | given), subset=record["subset"])
     if not (is_users or record.get("options")):
-        stored_location(config, description, required=not names_a_place)
+        stored_location(config, description, required=not options.names_a_place)
     return request
 
 

@@ -4,11 +4,15 @@ import signal
 import cv2
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 from mmcyclemlp import InputError
 from mmcyclemlp.data import images
 from mmcyclemlp.data.images import check_images, list_images, read_image
+from mmcyclemlp.data.labels import Labels
+from mmcyclemlp.results import fonts
+from mmcyclemlp.results.drawing import draw
 
 
 @pytest.fixture
@@ -113,3 +117,62 @@ def test_a_killed_worker_ends_the_check(monkeypatch):
     monkeypatch.setattr(images, "cores", lambda: 2)
     with pytest.raises(InputError, match="was killed"):
         images.read_all(die, ["a.png"] * 200)
+
+
+@pytest.mark.parametrize(
+    ("pixels", "options", "cause"),
+    [
+        (np.ones((8, 8, 4), np.uint16), {"photometric": "minisblack", "planarconfig": "contig"}, "4 bands"),
+        (np.ones((8, 8, 4), np.uint8), {"photometric": "rgb", "extrasamples": ["unspecified"]}, "4 bands"),
+        (np.ones((5, 8, 8), np.uint8), {"photometric": "minisblack"}, "5 pages"),
+        (np.ones((8, 8), np.float32), {}, "samples are float32"),
+        (np.ones((8, 8, 3), np.float32), {"photometric": "rgb"}, "samples are float32"),
+        (np.ones((8, 8), np.int16), {}, "samples are int16"),
+    ],
+)
+def test_a_tiff_that_is_no_plain_picture_is_refused_with_its_cause(pixels, options, cause):
+    tifffile.imwrite("odd.tif", pixels, **options)
+    for read in (read_image, lambda path: check_images([path], [None], decode=False)):
+        with pytest.raises(InputError, match=rf"odd\.tif: it.* {cause}"):
+            read("odd.tif")
+
+
+@pytest.mark.parametrize("bits", [8, 16])
+@pytest.mark.parametrize("kind", ["planar", "tiled", "big-endian", "alpha", "with a preview"])
+def test_tiffs_as_scientific_programs_save_them(kind, bits, rgb):
+    pixels = rgb if bits == 8 else rgb.astype(np.uint16) * 257
+    options = {"planar": {"planarconfig": "separate"}, "tiled": {"tile": (16, 16), "compression": "zlib"}}.get(kind, {})
+    stored = {
+        "planar": pixels.transpose(2, 0, 1),
+        "alpha": np.dstack([pixels, np.full_like(pixels[..., 0], 2**bits - 1)]),
+    }
+    with tifffile.TiffWriter("a.tif", byteorder=">" if kind == "big-endian" else "<") as file:
+        file.write(stored.get(kind, pixels), photometric="rgb", **options)
+        if kind == "with a preview":
+            file.write(pixels[::4, ::4], photometric="rgb", subfiletype=1)
+    assert np.array_equal(read_image("a.tif")[..., ::-1], rgb)
+
+
+def test_folders_take_avif_and_gif_and_name_other_pictures(rgb, tmp_path, monkeypatch):
+    lines = []
+    monkeypatch.setattr(images, "print_log", lambda line, _: lines.append(line))
+    for name in ("a.jpg", "b.avif", "c.gif"):
+        Image.fromarray(rgb).save(name, quality=100)
+    (tmp_path / "d.HEIC").touch()
+    assert [abs(read_image(path)[..., ::-1] - rgb.astype(int)).mean() < 8 for path in list_images(".")] == [True] * 3
+    assert lines == ["Skipped 1 pictures of a kind that we cannot read: ./d.HEIC"]
+    Image.fromarray(rgb).save("film.gif", save_all=True, append_images=[Image.fromarray(rgb[::-1])])
+    with pytest.raises(InputError, match="2 frames"):
+        read_image("film.gif")
+
+
+def test_a_class_name_is_drawn_in_a_font_that_has_it_or_as_its_number(monkeypatch):
+    def drawn(name, installed):
+        monkeypatch.setattr(fonts, "_installed", lambda: installed)
+        fonts.font_for.cache_clear()
+        return np.array(draw(np.zeros((320, 320, 3), np.uint8), Labels(["a", name], np.array([1]))))
+
+    other_font = [fonts.DEFAULT_FONT.replace("DejaVuSans", "STIXGeneral")]
+    first, second = "\u24b6", "\u24b7"  # Circled letters, which the default font lacks.
+    assert np.array_equal(drawn(first, []), drawn("#1", []))
+    assert len({drawn(name, other_font).tobytes() for name in (first, second, "#1")}) == 3

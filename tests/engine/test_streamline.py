@@ -14,10 +14,9 @@ from pycocotools.mask import decode, encode
 from mmcyclemlp import apis, ops
 from mmcyclemlp.analysis.benchmark.suites import random_labels
 from mmcyclemlp.config.overrides import configure
-from mmcyclemlp.data.coco_file import mask_of
+from mmcyclemlp.data.detection.shapes import as_run_lengths, code_patch
 from mmcyclemlp.engine.coco_metric import CocoMetric
 from mmcyclemlp.heads import chunked, label_maps
-from mmcyclemlp.heads.detection import _code_patch
 from mmcyclemlp.heads.streamline import streamline
 from mmcyclemlp.inference.model import build_model
 from mmcyclemlp.models.layers.downsample import PatchConv
@@ -131,7 +130,7 @@ def test_run_lengths_of_a_patch():
         (top, bottom), (left, right) = np.sort(draw.integers(0, [[5], [6]], (2, 2)))
         image = np.zeros((4, 5), bool, order="F")
         image[top:bottom, left:right] = draw.random((bottom - top, right - left)) < 0.8
-        assert _code_patch(image[top:bottom, left:right], top, left, 4, 5) == encode(image)
+        assert code_patch(image[top:bottom, left:right], top, left, 4, 5) == encode(image)
 
 
 @pytest.mark.parametrize("original", [(64, 96), (23, 41), (150, 170)])
@@ -178,7 +177,7 @@ def noisy_predictions(content, copies):
     for image in content["images"]:
         truth = [a for a in content["annotations"] if a["image_id"] == image["id"]] * copies
         boxes = np.array([a["bbox"] for a in truth]) + draw.normal(0, 2, (len(truth), 4))
-        masks = [np.roll(decode(mask_of(a, image)), draw.integers(-4, 5), 0) for a in truth]
+        masks = [np.roll(decode(as_run_lengths(a["segmentation"], 64, 64)), draw.integers(-4, 5), 0) for a in truth]
         found = {
             "bboxes": torch.tensor(
                 np.c_[boxes[:, :2], boxes[:, :2] + boxes[:, 2:]].reshape(-1, 4), dtype=torch.float32

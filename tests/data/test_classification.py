@@ -89,10 +89,19 @@ def test_a_checkpoint_without_names_is_not_scored_on_other_classes(root):
 
 def test_files_left_out_are_reported(root, monkeypatch):
     lines = []
-    monkeypatch.setattr("mmcyclemlp.data.class_folders.print_log", lambda line, _: lines.append(line))
+    monkeypatch.setattr("mmcyclemlp.data.classification.print_log", lambda line, _: lines.append(line))
     (root / "train/loose.jpg").touch()
     (root / "train/circle/phone.heic").touch()
     assert attach("cyclemlp_b1", root)[1].splits["train"].size == 48
     assert lines == [
         f"{root}/train: left out 2 files that are not images in a class folder: circle/phone.heic, loose.jpg"
     ]
+
+
+def test_a_link_that_leads_in_a_circle_is_named_and_other_links_are_followed(root):
+    (root / "train/circle").rename("circles")
+    (root / "train/circle").symlink_to(Path("circles").absolute())
+    assert attach("cyclemlp_b1", root)[1].splits["train"].size == 48
+    (root / "train/square/all").symlink_to("..")
+    with pytest.raises(InputError, match="square/all: this link leads back"):
+        attach("cyclemlp_b1", root)

@@ -9,10 +9,11 @@ import numpy as np
 from mmengine.logging import print_log
 
 from ..errors import InputError, some
+from .files import SPLIT_NAMES, child, contents, list_files
 from .holding_out import hold_out
-from .images import check_images, is_image, list_files
+from .images import check_images, is_image
 from .labels import Labels
-from .splits import SPLIT_NAMES, DataSet, Request, Split, child, contents, require_known
+from .splits import DataSet, Request, Split, require_known, unused_classes
 
 Samples = list[tuple[str, str]]
 
@@ -67,6 +68,7 @@ def _split(name: str, samples: Samples, classes: list[str], request: Request) ->
         facts,
         lambda i: (samples[i][0], Labels(classes, np.array([index[samples[i][1]]]))),
         [path for path, _ in samples],
+        unused_classes(classes, counts) * (name == "train"),
     )
 
 

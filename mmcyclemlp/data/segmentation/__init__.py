@@ -1,0 +1,1 @@
+"""Label maps: from pairs of images and masks, or from the polygons of any detection format."""
