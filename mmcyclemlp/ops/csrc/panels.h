@@ -1,7 +1,13 @@
-// Float32 products on panels of a few pixels, each taken from input to output by one thread.
+// Float32 matrix products on panels.
 //
-// A panel is transposed, so the weights are the left operand of oneDNN's kernel and are read where they lie.
-// A BLAS call would repack them every time, and what lies between two products would have to leave the cache.
+// A "panel" is a run of at most PANEL pixels, transposed: a (channels, width) matrix with a column for each pixel.
+// One thread takes a panel through all the layers of an operator, so what lies between two products stays in its cache.
+//
+// The transposition makes the (outputs, inputs) weights the left operand of oneDNN's kernel, which reads them where
+// they lie. A BLAS call would repack them every time.
+// That kernel computes c = a @ b, or adds it to c, for row-major matrices:
+//
+//   brgemm(rows of c, columns of c, inner size, row strides of a, b and c, add, a, b, c, whether b's rows are paired)
 #pragma once
 
 #include <ATen/ceil_div.h>
@@ -15,177 +21,286 @@
 namespace mmcyclemlp {
 
 using at::ceil_div;
-constexpr int64_t LANES = Vec<float>::size(), PANEL = 4 * LANES;
-constexpr int64_t DEPTH = 768;  // A deeper part of a panel would push the weights out of the L2 cache.
-constexpr int64_t ROUNDED_DEPTH = 32;  // The inputs that one of AMX's tiles holds.
+
+// The pixels in a full panel.
+constexpr int64_t PANEL = 4 * LANES;
+// The rows of a panel that are multiplied at once. More would push the weights out of the L2 cache.
+constexpr int64_t MAX_DEPTH = 768;
+// In bfloat16, the inputs are padded to a multiple of this, which is what one of AMX's tiles holds.
+constexpr int64_t BFLOAT16_DEPTH = 32;
 
 // A function of its own, or the compiler moves its many addresses, and with them its vectors, to the stack.
-__attribute__((noinline, flatten)) inline void transpose_square(const float* from, int64_t from_stride, float* to, int64_t to_stride) {
+NOINLINE FLATTEN inline void transpose_square(const float* from, int64_t from_stride, float* to, int64_t to_stride) {
   at::vec::transpose_mxn<float, LANES, LANES>(from, from_stride, to, to_stride);
 }
 
-__attribute__((noinline)) inline void transpose(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t rows, int64_t columns) {
-  constexpr int64_t LINE = std::max<int64_t>(16, LANES);  // Finish each cache line: long strides soon evict it.
-  for (int64_t top = 0; top < rows; top += LINE)
-    for (int64_t c = 0; c < columns; c += LANES)
-      for (int64_t r = top; r < std::min(rows, top + LINE); r += LANES) {
+// `from` is (rows, columns) and `to` (columns, rows).
+NOINLINE inline void transpose(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t rows,
+                               int64_t columns) {
+  // Finish each cache line of `to` before moving on, since long strides soon evict it.
+  constexpr int64_t BAND = std::max(CACHE_LINE, LANES);
+  for (int64_t top = 0; top < rows; top += BAND) {
+    for (int64_t c = 0; c < columns; c += LANES) {
+      for (int64_t r = top; r < std::min(rows, top + BAND); r += LANES) {
         const float* source = from + r * from_stride + c;
         float* target = to + c * to_stride + r;
-        if (r + LANES <= rows && c + LANES <= columns) transpose_square(source, from_stride, target, to_stride);
-        else at::vec::transpose_mxn<float>(source, from_stride, target, to_stride, std::min(LANES, rows - r), std::min(LANES, columns - c));
+        if (r + LANES <= rows && c + LANES <= columns) {
+          transpose_square(source, from_stride, target, to_stride);
+        } else {
+          at::vec::transpose_mxn<float>(source, from_stride, target, to_stride, std::min(LANES, rows - r),
+                                        std::min(LANES, columns - c));
+        }
       }
+    }
+  }
 }
 
-inline void copy_rows(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t rows, int64_t columns) {
-  for (int64_t r = 0; r < rows; ++r)
-    for_vectors<float>(columns, [=](int64_t i, int64_t n) INLINE { store(to + r * to_stride + i, load(from + r * from_stride + i, n), n); });
+inline void copy_rows(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t rows,
+                      int64_t columns) {
+  for (int64_t r = 0; r < rows; ++r) {
+    for_vectors<float>(columns, [=](int64_t i, int64_t n) INLINE {
+      const auto value = load(from + r * from_stride + i, n);
+      store(to + r * to_stride + i, value, n);
+    });
+  }
 }
 
-// ATen's own transposing copy is several times slower.
+// Copies (..., rows, columns) `matrices` to `out`, (..., columns, rows). ATen's own copy is several times slower.
 inline void transposed_copy(const Tensor& matrices, const Tensor& out) {
-  const int64_t rows = matrices.size(-2), columns = matrices.size(-1), strips = ceil_div(columns, PANEL);
+  const int64_t rows = matrices.size(-2);
+  const int64_t columns = matrices.size(-1);
+  const int64_t matrix_count = matrices.numel() / std::max<int64_t>(1, rows * columns);
+  const int64_t strips = ceil_div(columns, PANEL);  // Threads share out strips of PANEL columns.
   const float* from = dense<const float>(matrices, matrices.numel());
   float* to = dense<float>(out, matrices.numel());
-  at::parallel_for(0, matrices.numel() / std::max<int64_t>(1, rows * columns) * strips, 1, [=](int64_t begin, int64_t end) {
-    for (int64_t strip = begin; strip < end; ++strip)
-      for (int64_t at = strip / strips * rows * columns, c = strip % strips * PANEL, r = 0; r < rows; r += PANEL)
-        transpose(from + at + r * columns + c, columns, to + at + c * rows + r, rows, std::min(PANEL, rows - r),
-                  std::min(PANEL, columns - c));
+  at::parallel_for(0, matrix_count * strips, 1, [=](int64_t begin, int64_t end) {
+    for (int64_t strip = begin; strip < end; ++strip) {
+      const int64_t matrix_start = strip / strips * rows * columns;
+      const int64_t c = strip % strips * PANEL;
+      for (int64_t r = 0; r < rows; r += PANEL) {
+        transpose(from + matrix_start + r * columns + c, columns, to + matrix_start + c * rows + r, rows,
+                  std::min(PANEL, rows - r), std::min(PANEL, columns - c));
+      }
+    }
   });
 }
 
-// The left operand of products: float32 `matrices` where they lie or, if `rounded`, a copy in bfloat16.
+// The left operand of products: (count, outputs, inputs) float32 `matrices` where they lie, or a copy in bfloat16.
 struct Weights {
-  Weights(const Tensor& matrices, int64_t count, int64_t outputs, int64_t inputs, bool rounded)
-      : outputs(outputs), inputs(inputs), stride(rounded ? at::round_up(inputs, ROUNDED_DEPTH) : inputs),
-        exact(dense<const float>(matrices, count * outputs * inputs)) {
-    if (!rounded) return;
-    copy = at::empty({count * outputs, stride}, matrices.options().dtype(at::kBFloat16));
-    at::BFloat16* to = copy.mutable_data_ptr<at::BFloat16>();
+  Weights(const Tensor& matrices, int64_t count, int64_t outputs, int64_t inputs, bool in_bfloat16)
+      : outputs(outputs),
+        inputs(inputs),
+        stride(in_bfloat16 ? at::round_up(inputs, BFLOAT16_DEPTH) : inputs),
+        float32_data(dense<const float>(matrices, count * outputs * inputs)) {
+    if (!in_bfloat16) {
+      return;
+    }
+    bfloat16_copy = at::empty({count * outputs, stride}, matrices.options().dtype(at::kBFloat16));
+    at::BFloat16* to = bfloat16_copy.mutable_data_ptr<at::BFloat16>();
     at::parallel_for(0, count * outputs, 1 + 16384 / inputs, [&](int64_t begin, int64_t end) {
       for (int64_t row = begin; row < end; ++row) {
-        for_vectors<float>(inputs, [&](int64_t i, int64_t n) INLINE { store(to + row * stride + i, load(exact + row * inputs + i, n), n); });
+        for_vectors<float>(inputs, [&](int64_t i, int64_t n) INLINE {
+          store(to + row * stride + i, load(float32_data + row * inputs + i, n), n);
+        });
         std::fill(to + row * stride + inputs, to + (row + 1) * stride, at::BFloat16(0, at::BFloat16::from_bits()));
       }
     });
   }
 
-  int64_t outputs, inputs, stride;
-  const float* exact;
-  Tensor copy;
+  int64_t outputs, inputs;
+  int64_t stride;  // The length of a row, with its padding of zeros.
+  const float* float32_data;
+  Tensor bfloat16_copy;  // Undefined if products are in float32.
 };
 
-// Rounds the `rows` of a panel to bfloat16 in place, and interleaves each two as oneDNN reads them. Zeros follow, up to `depth`.
-__attribute__((noinline, flatten)) inline void pair_rows(float* values, int64_t rows, int64_t depth, int64_t width) {
+// Rounds the `rows` of a panel to bfloat16 in place, and pairs them as oneDNN reads them: each 32 bits hold a value
+// of an even row and the one below it. Rows of zeros follow, up to `padded_rows`.
+NOINLINE FLATTEN inline void pack_bfloat16_pairs(float* values, int64_t rows, int64_t padded_rows, int64_t width) {
   using Bits = at::vec::Vectorized<int32_t>;
-  const auto upper_half = [](const Vec<float>& x) INLINE {  // Adding half a unit as a float keeps every NaN.
-    const auto rounded = at::vec::fmadd(x & Vec<float>(-INFINITY), Vec<float>(1.f / 256), x);
-    return at::vec::cast<int32_t>(rounded) & Bits(-65536);
+  // A bfloat16 is the upper half of a float. To round to the nearest, add half its last place and clear the lower
+  // half. Adding as a float, not to the bits, keeps every NaN a NaN.
+  const auto round_to_upper_half = [](const Vec<float>& x) INLINE {
+    const auto power_of_two = x & Vec<float>(-INFINITY);  // The sign and the exponent of x.
+    const auto nudged = at::vec::fmadd(power_of_two, Vec<float>(1.f / 256), x);
+    return at::vec::cast<int32_t>(nudged) & Bits(~0xFFFF);
   };
-  for (int64_t r = 0; r < rows; r += 2)
+  for (int64_t r = 0; r < rows; r += 2) {
     for (int64_t i = 0; i < width; i += LANES) {
-      const Bits first = (upper_half(load(values + r * width + i, LANES)) >> Bits(16)) & Bits(65535);
-      (r + 1 < rows ? first | upper_half(load(values + (r + 1) * width + i, LANES)) : first).store(values + r / 2 * width + i);
+      const Bits even = round_to_upper_half(load(values + r * width + i, LANES));
+      Bits pair = (even >> Bits(16)) & Bits(0xFFFF);
+      if (r + 1 < rows) {
+        pair = pair | round_to_upper_half(load(values + (r + 1) * width + i, LANES));
+      }
+      pair.store(values + r / 2 * width + i);
     }
-  std::fill(values + (rows + 1) / 2 * width, values + depth / 2 * width, 0.f);
+  }
+  std::fill(values + (rows + 1) / 2 * width, values + padded_rows / 2 * width, 0.f);
 }
 
-// `count` pixels from `first` on, as the columns of `values`, which is padded to `width` columns.
-// The methods use `spare` as they like, and leave `kept` alone.
+// One panel, and the three buffers of equal size that its thread works in.
 struct Panel {
-  int64_t group, first, count, width;
-  float *values, *spare, *kept;
+  int64_t group;   // Which of the groups of `for_panels` it belongs to.
+  int64_t first;   // Its first pixel, counted through all groups.
+  int64_t count;   // Its number of pixels.
+  int64_t width;   // `count`, padded to whole vectors.
+  float* values;   // The panel itself, (channels, width).
+  float* scratch;  // Overwritten by `multiply` and `write_output`.
+  float* stash;    // Left alone by the methods, for what the caller needs after a product.
 
-  void fill(const float* rows, int64_t channels) {
-    if (count < width) std::fill_n(values, channels * width, 0.f);
+  // Fills the panel from (count, channels) `rows`.
+  void from_rows(const float* rows, int64_t channels) {
+    if (count < width) {
+      std::fill_n(values, channels * width, 0.f);
+    }
     transpose(rows, channels, values, width, count, channels);
   }
 
-  void multiply(const Weights& weights, int64_t matrix = 0) {
-    const int64_t stride = weights.stride, outputs = weights.outputs;
-    const auto product = [&]<typename T>(const T* left, bool paired) {
-      const int64_t step = DEPTH * sizeof(float) / sizeof(T);
-      for (int64_t k = 0; k < stride; k += step)
-        at::native::cpublas::brgemm(outputs, width, std::min(step, stride - k), stride, width, width, k > 0,
-                                    left + matrix * outputs * stride + k, reinterpret_cast<const T*>(values) + k * width, spare, paired);
-    };
-    if (!weights.copy.defined()) product(weights.exact, false);
-    else pair_rows(values, weights.inputs, stride, width), product(weights.copy.const_data_ptr<at::BFloat16>(), true);
-    std::swap(values, spare);
-  }
-
+  // Copies the panel to (count, channels) `rows`.
   void to_rows(float* rows, int64_t channels) const { transpose(values, width, rows, channels, channels, count); }
 
-  // out = panel + bias + residual, where the last two may be null.
-  void drain(const float* bias, const float* residual, float* out, int64_t channels) {
-    to_rows(spare, channels);
-    const float* row = spare;
-    for (int64_t at = first * channels, end = at + count * channels; at < end; at += channels, row += channels)
+  // values = weights[matrix] @ values
+  void multiply(const Weights& weights, int64_t matrix = 0) {
+    const int64_t stride = weights.stride;
+    const int64_t outputs = weights.outputs;
+    const auto product = [&]<typename T>(const T* matrices, bool paired) {
+      const int64_t step = MAX_DEPTH * sizeof(float) / sizeof(T);
+      for (int64_t k = 0; k < stride; k += step) {
+        const int64_t depth = std::min(step, stride - k);
+        const T* left = matrices + matrix * outputs * stride + k;
+        const T* right = reinterpret_cast<const T*>(values) + k * width;
+        at::native::cpublas::brgemm(outputs, width, depth, stride, width, width, k > 0, left, right, scratch, paired);
+      }
+    };
+    if (!weights.bfloat16_copy.defined()) {
+      product(weights.float32_data, /*paired=*/false);
+    } else {
+      pack_bfloat16_pairs(values, weights.inputs, stride, width);
+      product(weights.bfloat16_copy.const_data_ptr<at::BFloat16>(), /*paired=*/true);
+    }
+    std::swap(values, scratch);
+  }
+
+  // Writes panel + bias + residual to this panel's rows of `out`. `bias` and `residual` may be null.
+  // `residual` and `out` are (pixels, channels), for all the pixels.
+  void write_output(const float* bias, const float* residual, float* out, int64_t channels) {
+    to_rows(scratch, channels);
+    const float* row = scratch;
+    const int64_t end = (first + count) * channels;
+    for (int64_t start = first * channels; start < end; start += channels) {
       for_vectors<float>(channels, [&](int64_t i, int64_t n) INLINE {
         auto value = load(row + i, n);
-        if (bias) value = value + load(bias + i, n);
-        store(out + at + i, residual ? value + load(residual + at + i, n) : value, n);
+        if (bias) {
+          value = value + load(bias + i, n);
+        }
+        store(out + start + i, residual ? value + load(residual + start + i, n) : value, n);
       });
+      row += channels;
+    }
   }
 };
 
-inline float* panel_memory(size_t values) {
+// Aligned room for `size` floats, which belongs to this thread and is reused from call to call.
+inline float* panel_memory(size_t size) {
   static thread_local std::vector<Vec<float>> memory;
-  memory.resize(std::max(memory.size(), values / LANES));
+  memory.resize(std::max(memory.size(), size / LANES));
   return reinterpret_cast<float*>(memory.data());
 }
 
-// Calls body(panel) for `groups` runs of `pixels` each. Panels have room for `channels`. Unless they must be `full`, they
-// are cut so that each thread gets as many, while that leaves them two vectors wide, below which oneDNN slows down.
+// Adds to the panels in a group of `vectors` vectors of pixels until all threads get equally many.
+// Below two vectors a panel slows oneDNN down, so panels get that narrow only if a thread would otherwise be idle.
+inline int64_t balance_panels(int64_t per_group, int64_t groups, int64_t vectors, int64_t threads) {
+  while (groups * per_group % threads != 0) {
+    const int64_t min_vectors = groups * per_group < threads ? 1 : 2;
+    if (min_vectors * (per_group + 1) > vectors) {
+      break;
+    }
+    ++per_group;
+  }
+  return per_group;
+}
+
+// Cuts each of `groups` runs of `pixels` into panels with room for `channels`, and calls body(panel) in parallel.
+// With `fixed_size`, each panel but a group's last has PANEL pixels. Otherwise the size depends on the thread count.
 template <typename Body>
-inline void for_panels(int64_t groups, int64_t pixels, int64_t channels, const Body& body, bool full = false) {
-  const int64_t threads = at::get_num_threads(), size = std::max(channels, ROUNDED_DEPTH) * PANEL;
-  const int64_t vectors = (full ? at::round_up(pixels, PANEL) : at::round_up(pixels, LANES)) / LANES;
-  int64_t per_group = ceil_div(pixels, PANEL);
-  while (!full && groups * per_group % threads && (groups * per_group < threads ? 1 : 2) * (per_group + 1) <= vectors) ++per_group;
+inline void for_panels(int64_t groups, int64_t pixels, int64_t channels, const Body& body, bool fixed_size = false) {
+  const int64_t threads = at::get_num_threads();
+  const int64_t buffer_size = std::max(channels, BFLOAT16_DEPTH) * PANEL;
+  const int64_t vectors = (fixed_size ? at::round_up(pixels, PANEL) : at::round_up(pixels, LANES)) / LANES;
+  const int64_t fewest_panels = ceil_div(pixels, PANEL);
+  const int64_t per_group = fixed_size ? fewest_panels : balance_panels(fewest_panels, groups, vectors, threads);
   std::atomic<int64_t> next = 0;  // Threads take panels as they come free, since cores are seldom equally fast.
-  at::parallel_for(0, threads, 1, [&](int64_t, int64_t) __attribute__((flatten)) {
-    float* memory = panel_memory(3 * size);
-    for (int64_t index; (index = next++) < groups * per_group;) {
-      const int64_t group = index / per_group, place = index % per_group, start = place * vectors / per_group * LANES;
-      const int64_t count = std::min(pixels, (place + 1) * vectors / per_group * LANES) - start;
-      body(Panel{group, group * pixels + start, count, at::round_up(count, LANES), memory, memory + size, memory + 2 * size});
+  at::parallel_for(0, threads, 1, [&](int64_t, int64_t) FLATTEN {
+    float* memory = panel_memory(3 * buffer_size);
+    while (true) {
+      const int64_t index = next.fetch_add(1);
+      if (index >= groups * per_group) {
+        break;
+      }
+      const int64_t group = index / per_group;
+      const int64_t index_in_group = index % per_group;
+      const int64_t start = index_in_group * vectors / per_group * LANES;
+      const int64_t stop = std::min(pixels, (index_in_group + 1) * vectors / per_group * LANES);
+      const int64_t count = stop - start;
+      body(Panel{.group = group,
+                 .first = group * pixels + start,
+                 .count = count,
+                 .width = at::round_up(count, LANES),
+                 .values = memory,
+                 .scratch = memory + buffer_size,
+                 .stash = memory + 2 * buffer_size});
     }
     at::native::cpublas::brgemm_release();
   });
 }
 
-// Writes or adds left @ right to `out`. Runs of `right`'s columns are panels already, so nothing is transposed.
+// Writes or adds left @ right to `out`, for an (M, K) `left` and a (K, N) `right`.
+// Here a panel is a run of `right`'s columns, so nothing is transposed, and a group is a band of `left`'s rows.
 inline void panel_product(const Tensor& left, const Tensor& right, bool add, const Tensor& out) {
-  const int64_t M = left.size(0), K = left.size(1), N = right.size(1), stride = left.stride(0);
+  const int64_t M = left.size(0);
+  const int64_t K = left.size(1);
+  const int64_t N = right.size(1);
+  const int64_t left_stride = left.stride(0);
   TORCH_CHECK(K > 0 && (K == 1 || left.stride(1) == 1));
-  const float *a = left.const_data_ptr<float>(), *b = dense<const float>(right, K * N);
-  float* c = dense<float>(out, M * N);
-  const int64_t share = std::max<int64_t>(48, M * N / (PANEL * 8 * at::get_num_threads()) / 12 * 12);
-  for_panels(ceil_div(M, share), N, DEPTH, [=](Panel panel) {
-    const int64_t top = panel.group * share, first = panel.first - panel.group * N;
-    for (int64_t k = 0; k < K; k += DEPTH) {
-      const int64_t depth = std::min(DEPTH, K - k);
-      copy_rows(b + k * N + first, N, panel.values, PANEL, depth, panel.count);
-      at::native::cpublas::brgemm(std::min(share, M - top), panel.count, depth, stride, PANEL, N, add || k > 0, a + top * stride + k,
-                                  panel.values, c + top * N + first, false);
+  const float* left_data = left.const_data_ptr<float>();
+  const float* right_data = dense<const float>(right, K * N);
+  float* output = dense<float>(out, M * N);
+  // About 8 panels for each thread, in bands of a multiple of 12 rows, and at least 48.
+  const int64_t band = std::max<int64_t>(48, M * N / (PANEL * 8 * at::get_num_threads()) / 12 * 12);
+  for_panels(ceil_div(M, band), N, MAX_DEPTH, [=](Panel panel) {
+    const int64_t top = panel.group * band;
+    const int64_t first_column = panel.first - panel.group * N;
+    for (int64_t k = 0; k < K; k += MAX_DEPTH) {
+      const int64_t depth = std::min(MAX_DEPTH, K - k);
+      copy_rows(right_data + k * N + first_column, N, panel.values, PANEL, depth, panel.count);
+      at::native::cpublas::brgemm(std::min(band, M - top), panel.count, depth, left_stride, PANEL, N, add || k > 0,
+                                  left_data + top * left_stride + k, panel.values, output + top * N + first_column,
+                                  false);
     }
   });
 }
 
-// Writes or adds left^T @ right to `out`, for a batch of each. Here a panel holds rows of `out`.
+// Writes or adds left^T @ right to `out`, (G, M, N), for a (G, K, M) `left` and a (G, K, N) `right`.
+// Here a panel's buffer holds a run of the rows of left^T, and a group is one of the G products.
 inline void transposed_product(const Tensor& left, const Tensor& right, bool add, const Tensor& out) {
-  const int64_t G = left.size(0), K = left.size(1), M = left.size(2), N = right.size(2);
+  const int64_t G = left.size(0);
+  const int64_t K = left.size(1);
+  const int64_t M = left.size(2);
+  const int64_t N = right.size(2);
   TORCH_CHECK(K > 0 && right.size(0) == G && right.size(1) == K && left[0].is_contiguous() && right[0].is_contiguous());
-  const float *a = left.const_data_ptr<float>(), *b = right.const_data_ptr<float>();
-  float* c = dense<float>(out, G * M * N);
-  constexpr int64_t STEP = 256, STRIDE = STEP + LANES;
+  const float* left_data = left.const_data_ptr<float>();
+  const float* right_data = right.const_data_ptr<float>();
+  float* output = dense<float>(out, G * M * N);
+  constexpr int64_t STEP = 256;
+  constexpr int64_t STRIDE = STEP + LANES;  // The gap keeps the rows from falling into the same cache sets.
   for_panels(G, M, STRIDE, [&](Panel panel) {
+    const int64_t first_column = panel.first - panel.group * M;
     for (int64_t k = 0; k < K; k += STEP) {
       const int64_t depth = std::min(STEP, K - k);
-      transpose(a + panel.group * (left.stride(0) - M) + k * M + panel.first, M, panel.values, STRIDE, depth, panel.count);
-      at::native::cpublas::brgemm(panel.count, N, depth, STRIDE, N, N, add || k > 0, panel.values,
-                                  b + panel.group * right.stride(0) + k * N, c + panel.first * N, false);
+      const float* left_block = left_data + panel.group * left.stride(0) + k * M + first_column;
+      transpose(left_block, M, panel.values, STRIDE, depth, panel.count);
+      const float* right_block = right_data + panel.group * right.stride(0) + k * N;
+      at::native::cpublas::brgemm(panel.count, N, depth, STRIDE, N, N, add || k > 0, panel.values, right_block,
+                                  output + panel.first * N, false);
     }
   });
 }
