@@ -37,5 +37,6 @@ test-original: .venv/original/.ready
 lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/clang-format --dry-run --Werror $$(find mmcyclemlp/ops/cpu/csrc -type f)
 	$(BIN)/mypy
 	$(BIN)/lint-imports

@@ -20,7 +20,7 @@ def test_help_imports_nothing_heavy():
 
 def test_doctor_on_a_sound_install(capsys):
     assert main(["doctor"]) == 0
-    assert "Cycle FC on the CPU: cpp kernels" in capsys.readouterr().out
+    assert "Blocks on the CPU: cpp kernels" in capsys.readouterr().out
 
 
 def test_doctor_without_torch_or_opencv_and_with_two_mmdets(tmp_path):
@@ -64,7 +64,7 @@ def test_the_wheel_carries_configs_sources_and_the_startup_file(tmp_path):
     }
     sources = {
         str(path.relative_to(ROOT))
-        for path in [*(ROOT / "mmcyclemlp/ops/csrc").iterdir(), *(ROOT / "mmcyclemlp/training").rglob("*.py")]
+        for path in [*(ROOT / "mmcyclemlp/ops/cpu/csrc").rglob("*.*"), *(ROOT / "mmcyclemlp/training").rglob("*.py")]
     }
     assert configs | sources | {"mmcyclemlp.pth", "mmcyclemlp/.mim/model-index.yml"} <= names
 

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
+from ..compat.torch_internals import dispatch_mode_class
 from ..config.files import ConfigSource
 from ..config.overrides import configure
 from ..config.settings import lookup, task_of
@@ -31,7 +31,7 @@ class Cost:
     uncounted: dict[str, int]
 
 
-class _Counter(TorchDispatchMode):
+class _Counter(dispatch_mode_class()):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self.part = ""

@@ -19,6 +19,6 @@ def convert(source: str | Path, out: str | Path) -> int:
             f"{source}: not CycleMLP-B1 to B5 or T2T-ViT in a known layout; its first key is {next(iter(state))}"
         )
     meta = checkpoint.get("meta")
-    kept = {key: meta[key] for key in ("cfg", "dataset_meta") if key in meta} if isinstance(meta, dict) else {}
-    write_checkpoint({"state_dict": state, "meta": kept}, out)
+    description = {key: meta[key] for key in ("cfg", "dataset_meta") if key in meta} if isinstance(meta, dict) else {}
+    write_checkpoint({"state_dict": state, "meta": description}, out)
     return len(state)

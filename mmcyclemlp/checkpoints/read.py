@@ -16,6 +16,7 @@ import numpy as np
 import torch
 from filelock import FileLock
 from mmengine.logging import HistoryBuffer, print_log
+from tqdm import tqdm
 
 from ..errors import InputError
 from ..system import replacing
@@ -49,8 +50,9 @@ def _download(url: str, path: Path) -> None:
     print_log(f"Downloading {url} to {path}", "current")
     try:
         with urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as response, replacing(path) as partial:
-            with partial.open("wb") as file:
-                shutil.copyfileobj(response, file)
+            # torch.hub's download has no time limit, and keeps a truncated file or a proxy's page.
+            with partial.open("wb") as file, tqdm.wrapattr(file, "write", total=response.length, disable=None) as shown:
+                shutil.copyfileobj(response, shown)
             if response.length:
                 raise http.client.HTTPException(f"the last {response.length} bytes did not arrive")
             # A proxy's login page must not stay in the cache as weights.

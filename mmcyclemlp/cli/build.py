@@ -10,7 +10,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..ops.cpp.build import BuildError, build
+    from ..ops.diagnostics import BuildError, build
 
     try:
         print(f"The CPU kernels are in {build()}")

@@ -92,19 +92,20 @@ def kernel_findings() -> Iterator[Finding]:
     import torch
 
     from ..compat.devices import unusable_gpus
-    from ..ops import default_backend
-    from ..ops.selftest import TOLERANCE, largest_error
+    from ..ops import route
+    from ..ops.diagnostics import TOLERANCE, largest_error
 
     if problem := unusable_gpus():
         yield Finding("GPUs", *problem)
     for device in ["cpu"] + ["cuda"] * torch.cuda.is_available():
-        subject = f"Cycle FC on {torch.cuda.get_device_name() if device == 'cuda' else 'the CPU'}"
-        name, reason = default_backend(device)
-        if name == "reference":
+        subject = f"Blocks on {torch.cuda.get_device_name() if device == 'cuda' else 'the CPU'}"
+        chosen = route(torch.empty(0, device=device))
+        name, reason = chosen.name, chosen.reason
+        if chosen.is_as_written:
             advice = "It works, but slowly. " + (
                 "Run `mmcyclemlp build` once that is mended." if device == "cpu" else "pip install triton"
             )
-            yield Finding(subject, f"plain PyTorch: {reason}", advice)
+            yield Finding(subject, f"the modules as written, in plain PyTorch: {reason}", advice)
             continue
         error = largest_error(device)
         remedy = (

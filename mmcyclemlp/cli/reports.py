@@ -36,7 +36,7 @@ def add_report(parser: argparse.ArgumentParser, name: str) -> None:
 
 
 def save_report(path: Path, report: object, plotted: bool = False) -> None:
-    from ..results.predictions import write_json
+    from ..results.json_files import write_json
 
     write_json(path, report)
     print(f"Saved {path}" + f" and {path.with_suffix('.png')}" * plotted)

@@ -79,7 +79,7 @@ def start_worker(initialise: Callable[[int], None] | None, worker_id: int) -> No
 def seekable(loader: DataLoader, seed: int, endless: bool) -> DataLoader:
     """The same loader on ``SeekableBatches``, with each batch's augmentation seeded by its iteration."""
     loader.dataset.__getitems__ = functools.partial(_fetch, loader.dataset)  # type: ignore[attr-defined]
-    kept = (
+    settings = (
         "num_workers",
         "collate_fn",
         "pin_memory",
@@ -89,7 +89,7 @@ def seekable(loader: DataLoader, seed: int, endless: bool) -> DataLoader:
         "persistent_workers",
     )
     batches: Any = SeekableBatches(loader.batch_sampler, seed, endless)
-    return DataLoader(loader.dataset, batch_sampler=batches, **{name: getattr(loader, name) for name in kept})
+    return DataLoader(loader.dataset, batch_sampler=batches, **{name: getattr(loader, name) for name in settings})
 
 
 def micro_batches(batch: dict[str, Any], count: int) -> Iterator[dict[str, Any]]:

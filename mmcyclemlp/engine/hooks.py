@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from mmengine.dist import broadcast, is_main_process
 from mmengine.hooks import CheckpointHook, Hook
-from mmengine.runner import BaseLoop
 from mmengine.utils import apply_to
 from torch import nn
 
 from ..checkpoints import fit_weights, latest_checkpoint, mark_latest, read_checkpoint
+from ..compat.runner_internals import file_to_load, is_fine_tuning
 
 
 def bare_model(model: nn.Module) -> Any:
@@ -33,12 +33,12 @@ class StrictLoadHook(Hook):
 
     def before_run(self, runner: Any) -> None:
         # The stock runner unpickles without limits when it has to. Stop here if the file would need that.
-        if runner._load_from and not hasattr(runner, "checkpoint_source"):
-            read_checkpoint(runner._load_from)
+        if (path := file_to_load(runner)) and not hasattr(runner, "checkpoint_source"):
+            read_checkpoint(path)
 
     def after_load_checkpoint(self, runner: Any, checkpoint: dict[str, Any]) -> None:
-        source = getattr(runner, "checkpoint_source", runner._load_from) or "the checkpoint"
-        fine_tuning = isinstance(runner._train_loop, BaseLoop) and not runner._resume
+        source = getattr(runner, "checkpoint_source", file_to_load(runner)) or "the checkpoint"
+        fine_tuning = is_fine_tuning(runner)
         checkpoint["state_dict"] = fit_weights(bare_model(runner.model), checkpoint, source, complete=not fine_tuning)
         if fine_tuning:  # `state_dict` holds the averaged weights already.
             checkpoint.pop("ema_state_dict", None)
@@ -51,7 +51,7 @@ class SharedStatisticsHook(Hook):
 
     def before_val(self, runner: Any) -> None:
         for layer in runner.model.modules():
-            for buffer in layer.buffers(recurse=False) if isinstance(layer, nn.modules.batchnorm._BatchNorm) else []:
+            for buffer in layer.buffers(recurse=False) if getattr(layer, "track_running_stats", False) else []:
                 broadcast(buffer)
 
 
@@ -80,7 +80,7 @@ class SafeCheckpointHook(CheckpointHook):
     def _save_checkpoint_with_step(self, runner: Any, step: int, meta: dict[str, Any]) -> None:
         expired = []
         if self.max_keep_ckpts > 0:
-            steps = [*(kept for kept in self.keep_ckpt_ids if kept != step), step]
+            steps = [*(old for old in self.keep_ckpt_ids if old != step), step]
             expired = [self.filename_tmpl.format(old) for old in steps[: -self.max_keep_ckpts]]
             self.keep_ckpt_ids.clear()
             self.keep_ckpt_ids.extend(steps)

@@ -13,7 +13,7 @@ from mmengine.logging import print_log
 from mmengine.optim import DefaultOptimWrapperConstructor, OptimWrapper, _ParamScheduler
 from torch import nn
 
-from ..ops.fused.products import cpu_multiplies
+from ..ops import cpu_multiplies
 
 
 class CpuAmpOptimWrapper(OptimWrapper):
@@ -26,7 +26,7 @@ class CpuAmpOptimWrapper(OptimWrapper):
 
 
 def can_mix_precision() -> bool:
-    """Whether half precision pays on this machine. Says so if it does not."""
+    """Whether half precision is faster on this machine. Says so if it does not."""
     if get_device() == "cuda" or (get_device() == "cpu" and cpu_multiplies(torch.bfloat16)):
         return True
     print_log("This device has no fast bfloat16, so mixed precision is off and float32 runs", "current")

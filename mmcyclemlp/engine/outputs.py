@@ -1,5 +1,6 @@
 """Save the predictions and pictures of a test run, in the forms that ``predict`` writes."""
 
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,10 +10,16 @@ from mmengine.hooks import Hook
 
 from ..data.images import read_image
 from ..data.labels import Labels
-from ..results.drawing import draw
-from ..results.pictures import require_replaceable, save_picture
-from ..results.predictions import json_list, mask_path, output_names, records
+from ..results.json_files import json_list
+from ..results.writer import PredictionWriter
 from .hooks import bare_model
+
+
+def _image_as_seen(path: str, sample: Any, config: Any) -> Any:
+    """With or without its EXIF rotation, as the model saw it."""
+    read = functools.partial(read_image, path, white_level=config.get("image_white_level"))
+    image = read()
+    return image if image.shape[:2] == tuple(sample.get("ori_shape", image.shape[:2])) else read(upright=False)
 
 
 class SaveOutputsHook(Hook):
@@ -23,15 +30,12 @@ class SaveOutputsHook(Hook):
 
     def _start(self, runner: Any, loader: Any) -> None:
         dataset = loader.dataset
-        self._paths = [(dataset.get_data_info(i).get("img_path") or f"{i}") for i in range(len(dataset))]
-        self._names = output_names(self._paths)
-        if self.out_dir and hasattr(bare_model(runner.model), "decode_head"):
-            require_replaceable(mask_path(self.out_dir, name) for name in self._names)
-        if self.show_dir:
-            require_replaceable(Path(self.show_dir, f"{name}.jpg") for name in self._names)
+        paths = [(dataset.get_data_info(i).get("img_path") or f"{i}") for i in range(len(dataset))]
+        mask_root = Path(self.out_dir) if self.out_dir and hasattr(bare_model(runner.model), "decode_head") else None
+        category_ids = getattr(dataset, "cat_ids", range(1, len(dataset.metainfo["classes"]) + 1))
+        self._writer = PredictionWriter(paths, category_ids, mask_root, Path(self.show_dir) if self.show_dir else None)
         barrier()  # A file that another rank is writing has no mark yet.
         self._classes = dataset.metainfo["classes"]
-        self._category_ids = getattr(dataset, "cat_ids", [])
         self._indices = iter(loader.sampler)
         self._records: list[list[dict[str, Any]]] = []
 
@@ -54,29 +58,18 @@ class SaveOutputsHook(Hook):
     def _save(self, runner: Any, outputs: Sequence[Any]) -> None:
         rank, world_size = get_dist_info()
         for sample, index in zip(outputs, self._indices, strict=False):
-            if len(self._records) * world_size + rank >= len(self._names):  # The sampler's padding.
+            if len(self._records) * world_size + rank >= len(self._writer.paths):  # The sampler's padding.
                 return
-            labels, path, name = (
-                Labels.from_prediction(sample.to_dict(), self._classes),
-                self._paths[index],
-                self._names[index],
-            )
-            image_id = sample.get("img_id", index)
-            self._records.append(
-                records(labels, path, image_id, name, Path(self.out_dir), self._category_ids) if self.out_dir else []
-            )
-            if self.show_dir and Path(path).is_file():
-                white_level = runner.cfg.get("image_white_level")
-                image = read_image(path, white_level=white_level)
-                if image.shape[:2] != tuple(sample.get("ori_shape", image.shape[:2])):
-                    image = read_image(path, upright=False, white_level=white_level)
-                save_picture(draw(image, labels), Path(self.show_dir, f"{name}.jpg"))
+            labels = Labels.from_prediction(sample.to_dict(), self._classes)
+            read = functools.partial(_image_as_seen, self._writer.paths[index], sample, runner.cfg)
+            records = self._writer.write(index, labels, sample.get("img_id", index), read)
+            self._records.append(records if self.out_dir else [])
 
     def _after_epoch(self, runner: Any, mode: str = "train") -> None:
         if mode == "train" or not self.out_dir:
             return
-        padding = [[]] * (-(-len(self._names) // get_dist_info()[1]) - len(self._records))  # type: ignore[var-annotated]
-        gathered = collect_results(self._records + padding, len(self._names), "gpu")  # Needs no shared folder.
+        padding = [[]] * (-(-len(self._writer.paths) // get_dist_info()[1]) - len(self._records))  # type: ignore[var-annotated]
+        gathered = collect_results(self._records + padding, len(self._writer.paths), "gpu")  # Needs no shared folder.
         if is_main_process():
             with json_list(Path(self.out_dir, "predictions.json")) as append:
                 for record in (record for image in gathered for record in image):

@@ -19,10 +19,11 @@ from torch.utils.data import DataLoader
 
 from ..checkpoints import FORMAT_KEY, FORMAT_VERSION, latest_checkpoint, read_checkpoint
 from ..compat.config import dicts_in
+from ..compat.runner_internals import accumulated_passes
 from ..data.transforms import with_our_loader
 from ..errors import InputError
-from ..heads.streamline import streamline
-from ..ops import default_backend
+from ..heads.speed_up import prepare_heads
+from ..ops import routes_in
 from ..system import cores, keep_freed_memory, replacing
 from .batches import start_worker
 from .hooks import PlainDataHook, SafeCheckpointHook, SharedStatisticsHook, StrictLoadHook, bare_model, is_finite
@@ -68,7 +69,8 @@ class Runner(mmengine.runner.Runner):
         super().__init__(*args, **kwargs)
         for hook in (_LastMetrics(), PlainDataHook(), SharedStatisticsHook()):
             self.register_hook(hook)
-        self.logger.info("Cycle FC runs on the {} back end: {}".format(*default_backend(get_device())))
+        for (name, reason), count in routes_in(self.model).items():
+            self.logger.info(f"{count} halves of blocks take the {name} route: {reason}")
         if get_device() == "cpu":
             keep_freed_memory()
 
@@ -90,7 +92,9 @@ class Runner(mmengine.runner.Runner):
         plain = all(str(metric.get("type")).endswith(("CocoMetric", "IoUMetric")) for metric in dicts_in(evaluators))
         draws = any(hook.get("draw") for hook in dicts_in(self.cfg.get("default_hooks")))
         built = super().build_model(model)
-        return streamline(built, lean_outputs=plain and not draws and bare_model(built) is built)
+        return prepare_heads(
+            built, self.cfg.get("fast_heads", True), lean_outputs=plain and not draws and bare_model(built) is built
+        )
 
     def wrap_model(self, model_wrapper_cfg: dict | None, model: nn.Module) -> nn.Module:
         if not self.distributed or get_device() != "cpu" or model_wrapper_cfg is not None:
@@ -138,7 +142,7 @@ class Runner(mmengine.runner.Runner):
 
     def scale_lr(self, optim_wrapper: Any, auto_scale_lr: dict | None = None) -> None:
         if auto_scale_lr and auto_scale_lr.get("enable"):  # mmengine forgets that accumulation enlarges the batch.
-            counts = getattr(optim_wrapper, "_accumulative_counts", 1)
+            counts = accumulated_passes(optim_wrapper)
             super().scale_lr(
                 optim_wrapper, {**auto_scale_lr, "base_batch_size": auto_scale_lr["base_batch_size"] / counts}
             )

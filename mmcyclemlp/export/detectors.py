@@ -14,6 +14,7 @@ from mmdet.structures import DetDataSample
 from torch import Tensor
 
 from ..compat.config import dicts_in
+from ..compat.detectors import mask_logits
 from ..errors import InputError
 from .graphs import Graph, relative_difference
 from .operators import crops, survivors
@@ -41,8 +42,8 @@ def _suppress(boxes: Tensor, scores: Tensor, groups: Tensor, settings: Any) -> t
     if settings.get("min_bbox_size", -1) >= 0:
         scores = torch.where(((boxes[..., 2:] - boxes[..., :2]) > settings.min_bbox_size).all(2), scores, -1)
     apart = boxes + groups[..., None] * (boxes.amax((1, 2), keepdim=True) + 1)
-    kept = survivors(apart, scores, settings.nms.iou_threshold, settings.max_per_img)
-    scores, index = kept.topk(min(settings.max_per_img, kept.shape[1]))
+    surviving = survivors(apart, scores, settings.nms.iou_threshold, settings.max_per_img)
+    scores, index = surviving.topk(min(settings.max_per_img, surviving.shape[1]))
     return _rows(boxes, index), scores, groups.gather(1, index)
 
 
@@ -146,7 +147,7 @@ class MaskRCNNGraph(DetectorGraph):
     def difference(self, images: Tensor, found: Sequence[Tensor]) -> float:
         boxes, scores, labels, masks = found
         rois = torch.cat([F.pad(image_boxes, (1, 0), value=image) for image, image_boxes in enumerate(boxes)])
-        logits = self.model.roi_head._mask_forward(self.model.extract_feat(images), rois)["mask_preds"]
+        logits = mask_logits(self.model.roi_head, self.model.extract_feat(images), rois)
         real = (scores >= 0) & ((boxes[..., 2:] - boxes[..., :2]).amin(2) > 0)
         return max(
             super().difference(images, found), relative_difference(masks[real], self._own_masks(logits, labels)[real])

@@ -1,4 +1,4 @@
-"""Streamlined subclasses of mmdet's parts. See ``streamline.py``."""
+"""Faster subclasses of mmdet's parts. See ``speed_up.py``."""
 
 from typing import Any
 
@@ -6,20 +6,18 @@ import numpy as np
 import torch
 from mmcv.ops import RoIAlign
 from mmdet.models import FCNMaskHead, FocalLoss
-from mmdet.models.roi_heads.mask_heads.fcn_mask_head import _do_paste_mask
 from torch import Tensor
 
+from ..compat.detectors import paste_mask
 from ..data.detection.shapes import code_patch
-from ..ops import backend_for
-from ..ops.fused.roi_align import roi_align
-from .chunked import chunked_sum, chunks_pay
+from ..ops import heads
 
 
 class ChannelsLastMaskHead(FCNMaskHead):
     """On the CPU, takes its crops channels last, as our 3x3 convolution does."""
 
     def forward(self, x: Tensor) -> Tensor:
-        return super().forward(x.contiguous(memory_format=torch.channels_last) if backend_for(x) == "cpp" else x)
+        return super().forward(x.contiguous(memory_format=torch.channels_last) if heads.has_kernels(x) else x)
 
 
 class RunLengthMaskHead(ChannelsLastMaskHead):
@@ -48,10 +46,8 @@ class RunLengthMaskHead(ChannelsLastMaskHead):
             if box[0] >= width + 1 or box[1] >= height + 1:  # Wholly in the padding.
                 coded.append(code_patch(np.zeros((0, 0), bool), 0, 0, height, width))
                 continue
-            patch, (rows, columns) = _do_paste_mask(mask[None, None], box[None], height, width, skip_empty=True)
-            coded.append(
-                code_patch((patch[0] >= threshold).numpy(), int(rows.start), int(columns.start), height, width)
-            )
+            patch, (rows, columns) = paste_mask(mask, box, height, width)
+            coded.append(code_patch((patch >= threshold).numpy(), int(rows.start), int(columns.start), height, width))
         return coded
 
 
@@ -60,13 +56,9 @@ class ChannelsLastRoIAlign(RoIAlign):
 
     def forward(self, input: Tensor, rois: Tensor) -> Tensor:
         height, width = self.output_size
-        if (
-            not (self.aligned and self.pool_mode == "avg" and height == width)
-            or input.dtype == torch.float64
-            or backend_for(input) != "cpp"
-        ):
+        if not (self.aligned and self.pool_mode == "avg" and height == width) or not heads.has_kernels(input):
             return super().forward(input, rois)
-        crops = roi_align(
+        crops = heads.roi_align(
             input.permute(0, 2, 3, 1).float(), rois.float(), height, self.spatial_scale, self.sampling_ratio
         )
         return crops.permute(0, 3, 1, 2).to(input.dtype)
@@ -86,10 +78,10 @@ class ChunkedFocalLoss(FocalLoss):
         stock = super().forward
         averages = (reduction_override or self.reduction) == "mean" and avg_factor is not None
         if not (
-            averages and chunks_pay(pred) and weight is not None and weight.shape == target.shape == pred.shape[:1]
+            averages and heads.can_chunk(pred) and weight is not None and weight.shape == target.shape == pred.shape[:1]
         ):
             return stock(pred, target, weight, avg_factor, reduction_override)
-        return chunked_sum(pred, lambda chunk, rows: stock(chunk, target[rows], weight[rows], avg_factor, "mean"))
+        return heads.chunked_sum(pred, lambda chunk, rows: stock(chunk, target[rows], weight[rows], avg_factor, "mean"))
 
 
 SUBCLASSES: dict[type, type] = {

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from mmseg.models.decode_heads.decode_head import BaseDecodeHead
 from torch import Tensor
 
-from ..ops.fused import resized_scores
+from ..ops import heads
 
 MAX_WHOLE_PIXELS = 2048 * 1024
 _WINDOW, _MARGIN = 1024, 128
@@ -23,14 +23,14 @@ def _contenders(scores: Tensor) -> Tensor:
 
 
 def _on_kernel(scores: Tensor, steps: tuple[list, list], align_corners: bool) -> Tensor:
-    """The argmax of (1, C, h, w) ``scores`` after each axis's ``steps``. See ``resized_scores.resizing``."""
+    """The argmax of (1, C, h, w) ``scores`` after each axis's ``steps``. See ``heads.resizing``."""
     axes = zip(scores.shape[2:], steps, strict=True)
-    return resized_scores.best_classes(scores, *(resized_scores.resizing(*axis, align_corners) for axis in axes))[0]
+    return heads.best_classes(scores, *(heads.resizing(*axis, align_corners) for axis in axes))[0]
 
 
 def _best_classes(scores: Tensor, size: tuple[int, int], align_corners: bool) -> Tensor:
     """The argmax of (1, C, h, w) ``scores`` resized to ``size``. A large map goes one class at a time."""
-    if resized_scores.suits(scores):
+    if heads.can_resize_scores(scores):
         return _on_kernel(scores, ([size[0]], [size[1]]), align_corners)
     resize = functools.partial(F.interpolate, size=size, mode="bilinear", align_corners=align_corners)
     if scores.shape[1] * size[0] * size[1] <= _SCORES_AT_ONCE:
@@ -64,7 +64,7 @@ def _whole_labels(model: Any, images: Tensor, metas: list[dict[str, Any]]) -> It
     batch = model(images, mode="tensor") if small else model.inference(images, metas)
     for scores, meta in zip(batch.split(1), metas, strict=True):
         size, classes = tuple(meta["ori_shape"]), torch.arange(scores.shape[1], device=scores.device)
-        if small and type(head).predict_by_feat is BaseDecodeHead.predict_by_feat and resized_scores.suits(scores):
+        if small and type(head).predict_by_feat is BaseDecodeHead.predict_by_feat and heads.can_resize_scores(scores):
             enlarged = head.predict_by_feat(scores[:, :1], metas)
             rows, columns = map(list, zip(enlarged.shape[2:], _unpadded(enlarged, meta), size, strict=False))
             yield _on_kernel(scores, (rows, columns), align_corners).long()
@@ -85,16 +85,16 @@ def label_maps(model: Any, images: Tensor, metas: list[dict[str, Any]]) -> Itera
         return
     for image, meta in zip(images, metas, strict=True):
         labels = torch.empty(image.shape[1:], dtype=torch.int16, device=image.device)
-        for rows, kept_rows in _windows(image.shape[1]):
-            for columns, kept_columns in _windows(image.shape[2]):
+        for rows, own_rows in _windows(image.shape[1]):
+            for columns, own_columns in _windows(image.shape[2]):
                 window = image[None, :, rows, columns]
                 found = _best_classes(
                     model(window, mode="tensor"), (window.shape[2], window.shape[3]), model.align_corners
                 )
-                kept = labels[kept_rows, kept_columns]
-                kept.copy_(
-                    found[kept_rows.start - rows.start :, kept_columns.start - columns.start :][
-                        : kept.shape[0], : kept.shape[1]
+                decided = labels[own_rows, own_columns]
+                decided.copy_(
+                    found[own_rows.start - rows.start :, own_columns.start - columns.start :][
+                        : decided.shape[0], : decided.shape[1]
                     ]
                 )
         _, right, _, bottom = meta.get("img_padding_size", (0, 0, 0, 0))

@@ -1,5 +1,6 @@
 """Predict on files, folders and globs, and write pictures and results."""
 
+import functools
 import glob
 import os
 from collections.abc import Iterator, Sequence
@@ -9,11 +10,10 @@ from typing import Any
 from mmengine.logging import print_log
 
 from ..data.images import is_image, list_images, name_skipped_pictures
-from ..data.labels import Labels
 from ..errors import InputError, some
-from ..results.drawing import draw
-from ..results.pictures import is_ours, require_replaceable, save_picture
-from ..results.predictions import json_list, mask_path, output_names, records
+from ..results.json_files import json_list
+from ..results.pictures import is_ours
+from ..results.writer import PredictionWriter
 from .predict import iter_predictions, load_image, preprocessing
 
 _OUTPUTS = ("predictions.json", "pictures", "masks")
@@ -67,30 +67,20 @@ def predict_files(
     min_score: float | None = 0.3,
 ) -> Iterator[InputError | None]:
     """Write results for ``paths``, yielding each one's error or ``None``. ``min_score=None`` draws no pictures."""
-    category_ids, names = _category_ids(model), output_names(paths)
-    pictures = [out_dir / "pictures" / f"{name}.jpg" for name in names if min_score is not None]
-    targets = pictures + [mask_path(out_dir, name) for name in names if model.task == "seg"]
-    require_replaceable(targets)
-    if inputs := set(map(os.path.realpath, paths)).intersection(map(os.path.realpath, targets)):
-        raise InputError(f"The results would replace their inputs: {some(inputs, 3)}. Choose another folder.")
-
-    def write(numbered: tuple[int, Labels | InputError]) -> list[dict[str, Any]] | InputError:
-        index, result = numbered
-        if isinstance(result, InputError):
-            return result
-        path, name = paths[index], names[index]
-        if min_score is not None:
-            save_picture(draw(load_image(model, path), result, min_score), pictures[index])
-        # COCO names its files by image id.
-        image_id = int(name) if name.isascii() and name.isdigit() and len(name) == 12 else index + 1
-        return records(result, path, image_id, name, out_dir, category_ids)
-
+    mask_root = out_dir if model.task == "seg" else None
+    picture_dir = None if min_score is None else out_dir / "pictures"
+    writer = PredictionWriter(paths, _category_ids(model), mask_root, picture_dir, min_score or 0)
     results = iter_predictions(model, paths, batch_size, preprocessing(model, keep_size))
     with json_list(out_dir / "predictions.json") as append:
-        for found in map(write, enumerate(results)):
-            for record in found if isinstance(found, list) else []:
+        for index, (name, result) in enumerate(zip(writer.names, results, strict=True)):
+            if isinstance(result, InputError):
+                yield result
+                continue
+            # COCO names its files by image id.
+            image_id = int(name) if name.isascii() and name.isdigit() and len(name) == 12 else index + 1
+            for record in writer.write(index, result, image_id, functools.partial(load_image, model, paths[index])):
                 append(record)
-            yield found if isinstance(found, InputError) else None
+            yield None
 
 
 def fresh_folder(base: Path) -> Path:

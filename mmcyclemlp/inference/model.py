@@ -16,7 +16,7 @@ from ..compat.devices import choose_device
 from ..config.files import ConfigSource
 from ..config.settings import blaming_unknown_keys, task_of
 from ..config.stored import known_data
-from ..heads.streamline import streamline
+from ..heads.speed_up import prepare_heads
 from ..system import keep_freed_memory
 from .description import class_names, describe
 
@@ -73,4 +73,4 @@ def load_model(
     loaded.load_state_dict(fit_weights(loaded, found.contents, found.source, complete=not backbone_only))
     model.cfg, model.task = found.config, task_of(found.config)
     model.dataset_meta = known_data(found.meta, found.stored) | {"classes": classes}
-    return streamline(model, lean_outputs=True).to(chosen).eval()
+    return prepare_heads(model, model.cfg.get("fast_heads", True)).to(chosen).eval()

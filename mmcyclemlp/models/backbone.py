@@ -3,16 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
-import torch
 from mmengine.model import BaseModule, initialize
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint
 
+from .. import ops
 from ..checkpoints import load_backbone, split_init_cfg
 from ..compat.finder import mmcv_has_own_ops
 from ..errors import InputError, some
-from ..ops import backend, backend_for
-from .layers.fusion import apply_norm
 
 # mmcv's compiled RoIAlign ignores strides, so it would silently misread a channels-last map.
 _CONTIGUOUS_OUTPUTS = mmcv_has_own_ops()
@@ -33,21 +30,6 @@ def choose_outputs(out_indices: int | Sequence[int], count: int) -> tuple[int, .
     if not indices or not all(-count <= index < count for index in indices):
         raise InputError(f"out_indices must hold values from 0 to {count - 1}, got {out_indices}")
     return tuple(index % count for index in indices)
-
-
-def run_block(block: nn.Module, x: Tensor, with_cp: bool) -> Tensor:
-    """``block(x)``, recomputed in the backward pass if ``with_cp``."""
-    if not (with_cp and torch.is_grad_enabled()):
-        return block(x)
-    if torch.compiler.is_compiling():
-        return checkpoint(block, x, use_reentrant=False)
-    name = backend_for(x)
-
-    def run(x: Tensor) -> Tensor:
-        with backend(name):  # The backward pass may come after the caller's `with backend(...)` has ended.
-            return block(x)
-
-    return checkpoint(run, x, use_reentrant=False)
 
 
 class Backbone(BaseModule):
@@ -75,7 +57,7 @@ class Backbone(BaseModule):
 
     def _output(self, index: int, x: Tensor) -> Tensor:
         """Norm the result of step ``index``, and move its channels to axis 1."""
-        out = apply_norm(self.out_norms[str(index)], x).movedim(-1, 1)
+        out = ops.layer_norm(x, self.out_norms[str(index)]).movedim(-1, 1)
         return out.contiguous() if _CONTIGUOUS_OUTPUTS else out
 
     def may_start_fresh(self, key: str) -> bool:

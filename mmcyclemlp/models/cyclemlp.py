@@ -1,7 +1,7 @@
 """CycleMLP (Chen et al., ICLR 2022): block, stage, network and its variants."""
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,17 +9,15 @@ import torch
 from mmengine.logging import print_log
 from torch import Tensor, nn
 
+from .. import ops
 from ..errors import InputError
-from ..ops.cpp.panels import Step
-from ..ops.fused.rules import is_traced
 from ..registry import register_model
-from .backbone import Backbone, choose_arch, choose_outputs, run_block
+from .backbone import Backbone, choose_arch, choose_outputs
 from .layers.branches import PAPER_BRANCHES, PAPER_STEPSIZE, BranchSettings
 from .layers.downsample import PatchConv, PatchMerging
-from .layers.fusion import is_stock
-from .layers.mixer import CycleMixer, add_mixer, plan_mixer
+from .layers.drop_path import DropPath
+from .layers.mixer import CycleMixer
 from .layers.mlp import MLP
-from .layers.residual import DropPath, add_mlp, is_idle, plan_mlp
 
 
 @dataclass(frozen=True)
@@ -61,23 +59,8 @@ class CycleBlock(nn.Module):
         self.drop_path = DropPath(drop_path_rate)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = add_mixer(x, self.norm1, self.mixer, self.drop_path)
-        return add_mlp(x, self.norm2, self.mlp, self.drop_path)
-
-
-def _plan(blocks: Iterable[Any], x: Tensor) -> list[Step] | None:
-    """The kernels that run ``blocks`` on ``x`` without gradients, if all are stock.
-
-    Each kernel pushes Python out of the cache, so checking the blocks between them takes four times as long.
-    """
-    steps = []
-    for block in blocks:
-        if not (is_stock(block, CycleBlock) and is_idle(block.drop_path)):
-            return None
-        if not ((mixer := plan_mixer(x, block.norm1, block.mixer)) and (mlp := plan_mlp(x, block.norm2, block.mlp))):
-            return None
-        steps += [mixer, mlp]
-    return steps
+        x = ops.norm_mixer(x, self.norm1, self.mixer, self.drop_path)
+        return ops.norm_mlp(x, self.norm2, self.mlp, self.drop_path)
 
 
 class CycleStage(nn.Module):
@@ -91,13 +74,8 @@ class CycleStage(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.downsample(x)
-        if not (torch.is_grad_enabled() or is_traced()) and (steps := _plan(self.blocks, x)):
-            x = x.contiguous()
-            for step in steps:
-                x = step(x)
-            return x
         for block in self.blocks:
-            x = run_block(block, x, self.with_cp)
+            x = ops.checkpointed(block, x) if self.with_cp else block(x)
         return x
 
 

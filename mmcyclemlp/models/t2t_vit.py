@@ -10,9 +10,10 @@ import torch.nn.functional as F
 from mmengine.logging import print_log
 from torch import Tensor, nn
 
+from .. import ops
 from ..errors import InputError
 from ..registry import register_model
-from .backbone import Backbone, choose_arch, choose_outputs, run_block
+from .backbone import Backbone, choose_arch, choose_outputs
 from .layers.mlp import MLP
 from .layers.tokenizers import ConvTokenizer, PerformerLayer, SoftSplit, TokenLayer, TokensToToken
 from .layers.transformer import Attention, GhostMLP, TransformerBlock, Transition
@@ -175,7 +176,7 @@ class T2TViT(Backbone):
         tokens = torch.cat([self.cls_token.expand(x.shape[0], -1, -1), patches.flatten(1, 2)], 1) + table
         outputs = {}
         for i, block in enumerate(self.blocks):
-            tokens = run_block(block, tokens, self.with_cp)
+            tokens = ops.checkpointed(block, tokens) if self.with_cp else block(tokens)
             if i in self.out_indices:
                 wanted = tokens[:, 0] if self.out_type == "cls_token" else tokens[:, 1:].unflatten(1, grid)
                 outputs[i] = self._output(i, wanted)

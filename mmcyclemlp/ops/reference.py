@@ -1,12 +1,41 @@
 """The specification of every op, in plain PyTorch. Maps are (N, H, W, C)."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-Layer = tuple[Tensor, Tensor | None]  # A weight and a bias.
+from ..compat.convolutions import guarded_conv
+
+
+class Layer(NamedTuple):
+    weight: Tensor
+    bias: Tensor | None
+
+
+class Mixer(NamedTuple):
+    """A mixer's weights. ``gate`` has two layers or none, and each branch has (C, 2) ``offsets`` or none."""
+
+    projection: Layer
+    branches: list[Layer]
+    gate: list[Layer]
+    offsets: list[Tensor | None]
+
+    def tensors(self) -> list[Tensor | None]:
+        """The weights and biases in one list, as autograd and the kernels take them."""
+        return [tensor for layer in (self.projection, *self.branches, *self.gate) for tensor in layer]
+
+    @classmethod
+    def from_tensors(cls, tensors: Sequence[Any], offsets: list[Any]) -> "Mixer":
+        projection, *layers = map(Layer, tensors[::2], tensors[1::2])
+        return cls(projection, layers[: len(offsets)], layers[len(offsets) :], offsets)
+
+    def offset_table(self) -> Tensor:
+        """The (B, C, 2) offsets of all branches."""
+        unshifted = self.projection.weight.new_zeros(self.projection.weight.shape[1], 2, dtype=torch.int64)
+        return torch.stack([unshifted if offsets is None else offsets for offsets in self.offsets])
 
 
 def shift(x: Tensor, offsets: Tensor) -> Tensor:
@@ -48,23 +77,10 @@ def gated_sum(branches: Sequence[Tensor], gates: Tensor) -> Tensor:
     return sum(terms[1:], terms[0])
 
 
-def strided_conv(conv: Callable[[Tensor], Tensor], x: Tensor, weight: Tensor, stride: int, dilation: int = 1) -> Tensor:
-    """``conv(x)``, outside the CPU's autocast if the output may be one column wide.
-
-    There, oneDNN's strided bfloat16 convolution gives ``weight`` a gradient of stray memory.
-    """
-    lowered = torch.is_autocast_enabled("cpu") and x.is_cpu and x.dtype != torch.float64
-    if not (lowered and stride > 1 and x.shape[-1] < dilation * weight.shape[3] + stride):
-        return conv(x)
-    with torch.autocast("cpu", enabled=False):
-        out = conv(x.to(weight.dtype))
-    return out.to(torch.get_autocast_dtype("cpu"))
-
-
 def patch_conv(x: Tensor, weight: Tensor, bias: Tensor | None, stride: int, padding: int) -> Tensor:
     """A convolution with (O, C, height, width) filters."""
     x = x.contiguous().permute(0, 3, 1, 2)
-    out = strided_conv(lambda x: F.conv2d(x, weight, bias, stride, padding), x, weight, stride)
+    out = guarded_conv(lambda x: F.conv2d(x, weight, bias, stride, padding), x, weight, stride)
     return out.permute(0, 2, 3, 1).contiguous()
 
 
@@ -90,29 +106,25 @@ def norm_mlp(
     return x + out if add_input else out
 
 
-def branch_softmax(logits: Tensor, branches: int) -> Tensor:
-    """(N, B, C) gates that sum to 1 over the branches, from (N, C * B) logits."""
-    return logits.unflatten(1, (-1, branches)).mT.softmax(1)
+def gates_from(pooled: Tensor, mixer: Mixer) -> Tensor:
+    """(N, B, C) gates that sum to 1 over the branches, from the (N, C) spatial mean of the branches' sum."""
+    logits = F.linear(F.gelu(F.linear(pooled, *mixer.gate[0])), *mixer.gate[1])
+    return logits.unflatten(1, (-1, len(mixer.branches))).mT.softmax(1)
 
 
-def mixer_gates(means: Tensor, layers: Sequence[Layer]) -> Tensor:
-    """(N, B, C) gates from the ``shifted_means`` of a mixer's input, its B branches and two more layers."""
-    *branches, squeeze, expand = layers
-    pooled = torch.stack([F.linear(mean, *branch) for mean, branch in zip(means.unbind(1), branches, strict=True)])
-    return branch_softmax(F.linear(F.gelu(F.linear(pooled.sum(0), *squeeze)), *expand), len(branches))
+def mixer_gates(means: Tensor, mixer: Mixer) -> Tensor:
+    """``gates_from`` the ``shifted_means`` of a mixer's input."""
+    pooled = [F.linear(mean, *branch) for mean, branch in zip(means.unbind(1), mixer.branches, strict=True)]
+    return gates_from(torch.stack(pooled).sum(0), mixer)
 
 
-def norm_mixer(x: Tensor, offsets: Tensor, layers: Sequence[Layer], eps: float, add_input: bool) -> Tensor:
-    """LayerNorm and a CycleMixer, plus ``x`` if ``add_input``.
-
-    ``layers`` are the norm, the projection, a branch for each of the (B, C, 2) ``offsets``, and the gates' two, if any.
-    """
-    norm, projection, *rest = layers
-    normed = layer_norm(x, *norm, eps)
-    branches = [F.linear(shift(normed, table), *branch) for table, branch in zip(offsets, rest, strict=False)]
-    if len(rest) > len(branches):
-        mixed = gated_sum(branches, mixer_gates(shifted_means(normed, offsets), rest))
+def norm_mixer(x: Tensor, norm: Layer, mixer: Mixer, eps: float, add_input: bool) -> Tensor:
+    """LayerNorm and a CycleMixer, plus ``x`` if ``add_input``."""
+    normed, offsets = layer_norm(x, *norm, eps), mixer.offset_table()
+    branches = [F.linear(shift(normed, table), *layer) for table, layer in zip(offsets, mixer.branches, strict=True)]
+    if mixer.gate:
+        mixed = gated_sum(branches, mixer_gates(shifted_means(normed, offsets), mixer))
     else:
         mixed = sum(branches[1:], branches[0])
-    out = F.linear(mixed, *projection)
+    out = F.linear(mixed, *mixer.projection)
     return x + out if add_input else out

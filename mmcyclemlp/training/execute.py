@@ -15,7 +15,7 @@ from ..config.settings import blaming_unknown_keys, lookup
 from ..engine import Runner
 from ..engine.optim import can_mix_precision
 from ..errors import InputError
-from ..results.predictions import write_json
+from ..results.json_files import write_json
 from ..system import reporting_full_disk
 from .work_dir import absolute
 

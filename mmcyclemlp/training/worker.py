@@ -10,7 +10,7 @@ from mmengine.utils import import_modules_from_strings
 from torch.distributed.elastic.multiprocessing.errors.error_handler import ErrorHandler
 
 from ..errors import InputError
-from ..results.predictions import write_json
+from ..results.json_files import write_json
 from ..system import set_up_process
 from .execute import run_here
 from .launch import die_with_parent

@@ -17,7 +17,7 @@ from mmcyclemlp import InputError, apis
 from mmcyclemlp.checkpoints import read_checkpoint
 from mmcyclemlp.cli import main
 from mmcyclemlp.inference import files as predict_files
-from mmcyclemlp.results import predictions as results
+from mmcyclemlp.results.writer import PredictionWriter
 
 
 def predict(ours, *arguments):
@@ -135,14 +135,16 @@ def test_an_interrupted_prediction_keeps_its_results_under_another_name(number, 
     ours = trained("cyclemlp")
     _, whole = predict(ours, ours.data.root / "val")
 
-    def records(labels, path, *rest):
-        if path == whole[3]["file_name"]:
+    write = PredictionWriter.write
+
+    def write_until_interrupted(writer, index, *rest):
+        if index == 3:
             if number == signal.SIGINT:
                 raise KeyboardInterrupt
             signal.raise_signal(number)
-        return results.records(labels, path, *rest)
+        return write(writer, index, *rest)
 
-    monkeypatch.setattr(predict_files, "records", records)
+    monkeypatch.setattr(PredictionWriter, "write", write_until_interrupted)
     with pytest.raises(SystemExit, match=str(128 + number)):
         sys.exit(predict(ours, ours.data.root / "val")[0])
     assert json.loads(Path("out/predictions.json").read_text()) == whole

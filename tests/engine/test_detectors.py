@@ -50,14 +50,16 @@ def random_boxes(count):
     [{}, {"match_low_quality": False}, {"gt_max_assign_all": False}, {"min_pos_iou": 0.6, "ignore_iof_thr": 0.5}],
 )
 def test_assigning_in_chunks_equals_the_stock_assigner(settings, monkeypatch):
-    from mmcyclemlp.heads import geometry
+    from mmcyclemlp.compat import detectors
 
-    monkeypatch.setattr(geometry, "_OVERLAPS_AT_ONCE", 7 * 500)
+    monkeypatch.setattr(detectors, "_OVERLAPS_AT_ONCE", 7 * 500)
     settings = {"pos_iou_thr": 0.5, "neg_iou_thr": 0.4, "iou_calculator": {"type": "mmdet.BboxOverlaps2D"}} | settings
     anchors = InstanceData(priors=random_boxes(500))
     objects = InstanceData(bboxes=random_boxes(60), labels=torch.randint(5, (60,)))
     arguments = (anchors, objects, InstanceData(bboxes=random_boxes(1)))
-    found, expected = (kind(**settings).assign(*arguments) for kind in (geometry.ChunkedMaxIoUAssigner, MaxIoUAssigner))
+    found, expected = (
+        kind(**settings).assign(*arguments) for kind in (detectors.ChunkedMaxIoUAssigner, MaxIoUAssigner)
+    )
     for name in ("gt_inds", "max_overlaps", "labels"):
         assert torch.equal(getattr(found, name), getattr(expected, name))
 

@@ -62,7 +62,7 @@ def test_two_processes_train_and_any_number_give_the_same_metrics(family, shapes
         shapes[SHORT_RUNS[family][1]],
     )
     output = run(TRAIN, config, 2, "--data-root", root, "--work-dir", "run").stdout
-    assert ("cpp back end" in output) != torch.cuda.is_available()
+    assert ("cpp route" in output) != torch.cuda.is_available()
     run(TEST, latest_checkpoint("run"), 2, "--work-dir", "two", "--out", "two")
     alone = apis.test(config, latest_checkpoint("run"), data=apis.DataOptions(str(root)), out="one")
     assert max(alone.values()) > 0

@@ -15,7 +15,7 @@ from mmcyclemlp.analysis.benchmark.baselines import SlicedCycleFC, released
 from mmcyclemlp.checkpoints import load_backbone
 from mmcyclemlp.models import CycleFC, CycleMLP
 from mmcyclemlp.models.layers.cycle_fc import with_cycle_fc_as
-from mmcyclemlp.ops.cpp import panels
+from mmcyclemlp.ops.cpu import panels
 
 from ..helpers import NARROW, assert_close, golden, golden_input, randomised, released_state, save_released
 
@@ -239,10 +239,10 @@ def test_samples_that_drop_a_branch_skip_it(rate, dtype):
 def test_a_narrow_block_keeps_at_most_three_maps(side, rate, threads):
     block = CycleMLP({"depths": (1,), "channels": (64,)}, out_indices=0).stages[0].blocks[0]
     block.drop_path.rate = rate
-    kept, x = [], torch.randn(20, side, side, 64, requires_grad=True)
-    with torch.autograd.graph.saved_tensors_hooks(lambda t: kept.append(t) or t, lambda t: t):
+    saved, x = [], torch.randn(20, side, side, 64, requires_grad=True)
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
         block(x)
-    assert 2 * (1 - 2 * rate) < sum(t.numel() for t in kept if not isinstance(t, nn.Parameter)) / x.numel() < 3.1
+    assert 2 * (1 - 2 * rate) < sum(t.numel() for t in saved if not isinstance(t, nn.Parameter)) / x.numel() < 3.1
 
 
 def test_weights_and_offsets_changed_in_place_take_effect():

@@ -5,7 +5,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-from mmcyclemlp.ops import backend, selftest
+from mmcyclemlp.ops import diagnostics
 from mmcyclemlp.ops.triton import programs
 
 TYPES = {torch.float32: "*fp32", torch.float16: "*fp16", torch.bfloat16: "*bf16", torch.int64: "*i64"}
@@ -32,8 +32,7 @@ for name, value in list(vars(programs).items()):
     if isinstance(value, triton.JITFunction) and not name.startswith("_"):
         setattr(programs, name, Recorder(value))
 for dtype in (torch.float32, torch.float16, torch.bfloat16):
-    with backend("triton"):
-        selftest.run_every_kernel("cpu", dtype)
+    diagnostics.run_every_kernel("triton", "cpu", dtype)
 binaries = [triton.compile(source, GPUTarget("cuda", sm, 32)).asm for source in launches.values() for sm in (80, 90)]
 assert all(binary["cubin"] and "atom." not in binary["ptx"] for binary in binaries)
 print(len(binaries))

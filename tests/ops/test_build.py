@@ -1,6 +1,6 @@
 import pytest
 
-from mmcyclemlp.ops.cpp import build
+from mmcyclemlp.ops.cpu import build
 
 from ..helpers import ROOT, run
 
@@ -42,7 +42,7 @@ def test_the_cache_tells_processors_apart(monkeypatch):
 
 @pytest.mark.slow
 def test_the_kernels_work_without_vector_instructions(tmp_path):
-    check = "from mmcyclemlp.ops import backend, selftest\nwith backend('cpp'): print(selftest.largest_error('cpu'))"
+    check = "from mmcyclemlp.ops import backend, diagnostics as d\nwith backend('cpp'): print(d.largest_error('cpu'))"
     assert 0 < float(run("python", "-c", check, ATEN_CPU_CAPABILITY="default", MMCYCLEMLP_CACHE=tmp_path).stdout) < 1e-4
 
 

@@ -12,13 +12,13 @@ from torch import Tensor, nn
 from ...config.overrides import configure
 from ...config.settings import task_of
 from ...errors import InputError
-from ...heads.streamline import streamline
+from ...heads.speed_up import prepare_heads
 from ...inference.model import build_model, initialise
 from ...models import CycleMLP, T2TViT
-from ...ops.fused.products import cpu_multiplies
+from ...ops import cpu_multiplies
+from ...ops.diagnostics import kernel_calls
 from .. import flops
 from . import baselines, timing
-from .bandwidth import kernel_calls
 from .timing import Call
 
 Shape = tuple[int, int, int]  # batch, height, width
@@ -170,7 +170,7 @@ class Bench:
                 config.model.test_cfg.rcnn.score_thr = 1 / 79
             model = build_model(config)
             initialise(model)
-            models = {"released": baselines.released(model), "ours": streamline(model, lean_outputs=True)}
+            models = {"released": baselines.released(model), "ours": prepare_heads(model)}
             for mode in ("predict", "loss"):
                 labels = random_labels(task_of(config), shape, self.device)
                 calls = {name: self._call(m, shape, mode == "loss", labels, mode) for name, m in models.items()}

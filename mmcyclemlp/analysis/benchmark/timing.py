@@ -12,9 +12,8 @@ from typing import Any
 
 import torch
 
-from ...ops import default_backend, functional
-from ...ops.fused.products import multiply
-from ...ops.fused.scratch import release_scratch
+from ...ops import default_backend
+from ...ops.diagnostics import product_calls, release_scratch
 
 Call = Callable[[], object]
 
@@ -61,8 +60,7 @@ def product_peak(device: str) -> float:
     """GFLOP/s of the best of a few large products: float32 on a CPU, float16 on a GPU."""
     side, dtype = (8192, torch.float16) if device == "cuda" else (2048, torch.float32)
     a, b, out = torch.randn(3, side, side, dtype=dtype, device=device)
-    calls: dict[str, Call] = {"ours": lambda: multiply(a, b.T, out), "torch": lambda: torch.mm(a, b.T, out=out)}
-    calls["panels"] = lambda: functional.shift_linear(a, None, b[None], None)
+    calls = product_calls(a, b, out)
     return 2 * side**3 / 1e6 / min(found["min_ms"] for found in alternate(calls, 15, device).values())
 
 

@@ -7,11 +7,12 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
-from ...ops import cycle_fc, cycle_offsets
+from ... import ops
 
 Model = TypeVar("Model", bound=nn.Module)
 
 
+@ops.fusable_as("cycle_fc")
 class CycleFC(nn.Module):
     """A 1x1 convolution in which each input channel is read at its own offset. It takes (N, C, H, W).
 
@@ -40,10 +41,10 @@ class CycleFC(nn.Module):
         self.weight = nn.Parameter(nn.init.normal_(torch.empty(out_channels, in_channels), std=0.02))
         self.bias = nn.Parameter(torch.zeros(out_channels)) if bias else None
         # Weights are useless with other offsets than they were trained with, so the two are saved together.
-        self.register_buffer("offsets", cycle_offsets(in_channels, window, dilation, seed))
+        self.register_buffer("offsets", ops.cycle_offsets(in_channels, window, dilation, seed))
 
     def forward(self, x: Tensor) -> Tensor:
-        return cycle_fc(x, self.offsets, self.weight, self.bias)
+        return ops.cycle_fc(x, self.offsets, self.weight, self.bias)
 
     def extra_repr(self) -> str:
         return f"{self.weight.shape[1]}, {self.weight.shape[0]}"

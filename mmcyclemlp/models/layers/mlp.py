@@ -2,7 +2,10 @@
 
 from torch import Tensor, nn
 
+from ... import ops
 
+
+@ops.fusable_as("mlp")
 class MLP(nn.Module):
     """Linear, exact GELU, Linear."""
 

@@ -8,13 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ...ops import backend_for
-from ...ops.backends import REFERENCE
-from ...ops.kernels import wide_dtype
-from ...ops.reference import strided_conv
-from .fusion import apply_linear, is_stock, is_stock_norm
+from ... import ops
+from .drop_path import DropPath
 from .mlp import MLP
-from .residual import DropPath, add_mlp
 
 TOKEN_CHANNELS = 64
 
@@ -42,7 +38,7 @@ class SoftSplit:
         """``F.linear(unfold(x), weight, bias)``, without the patches."""
         filters = weight.unflatten(1, (-1, self.kernel, self.kernel))
         x = x.contiguous(memory_format=torch.channels_last)
-        out = strided_conv(lambda x: F.conv2d(x, filters, bias, self.stride, self.padding), x, filters, self.stride)
+        out = ops.guarded_conv(lambda x: F.conv2d(x, filters, bias, self.stride, self.padding), x, filters, self.stride)
         return out.permute(0, 2, 3, 1)
 
     def variances(self, x: Tensor) -> Tensor:
@@ -67,14 +63,10 @@ class PatchNormLinear(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         # The convolution subtracts a patch's mean only inside its sums, which needs true float32. GPUs
         # convolve in TensorFloat-32 by default.
-        if (
-            not x.is_cpu
-            or backend_for(x) == REFERENCE
-            or not (is_stock_norm(self.norm) and is_stock(self.linear, nn.Linear))
-        ):
+        if not x.is_cpu or ops.route(x, norm=self.norm, linear=self.linear).is_as_written:
             return self.linear(self.norm(self.split.unfold(x)))
         with torch.autocast("cpu", enabled=False):
-            x = x.to(wide_dtype(x)).contiguous(memory_format=torch.channels_last)
+            x = x.to(ops.wide_dtype(x)).contiguous(memory_format=torch.channels_last)
             weight = (self.linear.weight * self.norm.weight).to(x.dtype)
             centred = self.split.convolve(x, weight - weight.mean(1, keepdim=True))
             out = torch.addcmul(self.linear(self.norm.bias), centred, (self.split.variances(x) + self.norm.eps).rsqrt())
@@ -99,8 +91,10 @@ class TokenLayer(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         embedded = self.embed(x)
         first, second, values = embedded.flatten(1, 2).chunk(3, -1)
-        tokens = values + self.drop(apply_linear(self.proj, self.attend(first, second, values)))
-        return add_mlp(tokens, self.norm2, self.mlp, self.drop).unflatten(1, embedded.shape[1:3]).permute(0, 3, 1, 2)
+        tokens = values + self.drop(ops.linear(self.attend(first, second, values), self.proj))
+        return (
+            ops.norm_mlp(tokens, self.norm2, self.mlp, self.drop).unflatten(1, embedded.shape[1:3]).permute(0, 3, 1, 2)
+        )
 
 
 class PerformerLayer(TokenLayer):
@@ -121,7 +115,7 @@ class PerformerLayer(TokenLayer):
     def attend(self, k: Tensor, q: Tensor, v: Tensor, /) -> Tensor:
         # In float16 the features and the guard both round to zero, which gives 0 / 0.
         with contextlib.nullcontext() if v.is_meta else torch.autocast(v.device.type, enabled=False):
-            dtype = wide_dtype(v)
+            dtype = ops.wide_dtype(v)
             keys, queries = self._lift(k.to(dtype)), self._lift(q.to(dtype))
             total = (queries * keys.sum(1, keepdim=True)).sum(-1, keepdim=True)
             return (queries @ (keys.mT @ v.to(dtype)) / (total + 1e-8)).to(v.dtype)
@@ -139,7 +133,7 @@ class TokensToToken(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.layers(x)
-        if backend_for(x) != REFERENCE and is_stock(self.proj, nn.Linear):
+        if not ops.route(x, linear=self.proj).is_as_written:
             return self.split.convolve(x, self.proj.weight, self.proj.bias)
         return self.proj(self.split.unfold(x))
 

@@ -4,9 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .fusion import add, apply_linear
+from ... import ops
+from .drop_path import DropPath
 from .mlp import MLP
-from .residual import DropPath, add_branch, add_mlp
 
 
 def _gains(count: int, channels: int) -> nn.ParameterList:
@@ -23,7 +23,7 @@ class GhostQKV(nn.Module):
         self.gains = _gains(3, channels // 2)
 
     def forward(self, x: Tensor) -> Tensor:
-        halves = [apply_linear(layer, x) for layer in self.halves]
+        halves = [ops.linear(x, layer) for layer in self.halves]
         return torch.cat([part for u, gain in zip(halves, self.gains, strict=True) for part in (u, u * gain)], -1)
 
 
@@ -37,8 +37,8 @@ class GhostMLP(nn.Module):
         self.fc2 = nn.Linear(3 * channels, channels)
 
     def forward(self, x: Tensor) -> Tensor:
-        hidden = F.gelu(apply_linear(self.fc1, x))
-        return apply_linear(self.fc2, torch.cat([hidden, *(F.gelu(hidden * gain) for gain in self.gains)], -1))
+        hidden = F.gelu(ops.linear(x, self.fc1))
+        return ops.linear(torch.cat([hidden, *(F.gelu(hidden * gain) for gain in self.gains)], -1), self.fc2)
 
 
 class Attention(nn.Module):
@@ -57,13 +57,11 @@ class Attention(nn.Module):
             )
             self.se = nn.Sequential(squeeze, nn.ReLU(), excite, nn.Sigmoid())
 
-    def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
-        q, k, v = apply_linear(self.qkv, x).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4).unbind()
+    def forward(self, x: Tensor) -> Tensor:
+        q, k, v = ops.linear(x, self.qkv).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4).unbind()
         attended = F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
-        if self.se is None:
-            return apply_linear(self.proj, attended, residual)
-        out = apply_linear(self.proj, attended)
-        return add(residual, out * self.se(out.mean(1, keepdim=True)))
+        out = ops.linear(attended, self.proj)
+        return out if self.se is None else out * self.se(out.mean(1, keepdim=True))
 
 
 class TransformerBlock(nn.Module):
@@ -81,9 +79,9 @@ class TransformerBlock(nn.Module):
         self.grow = nn.Linear(channels, growth) if growth else None
 
     def forward(self, x: Tensor) -> Tensor:
-        out = add_branch(x, self.norm1, self.attn, Attention, self.drop_path)
-        out = add_mlp(out, self.norm2, self.mlp, self.drop_path)
-        return out if self.grow is None else torch.cat([x, apply_linear(self.grow, out)], -1)
+        out = x + self.drop_path(self.attn(ops.layer_norm(x, self.norm1)))
+        out = ops.norm_mlp(out, self.norm2, self.mlp, self.drop_path)
+        return out if self.grow is None else torch.cat([x, ops.linear(out, self.grow)], -1)
 
 
 class Transition(nn.Module):
@@ -94,4 +92,4 @@ class Transition(nn.Module):
         self.linear = nn.Linear(channels, channels // 2)
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.gelu(apply_linear(self.linear, x))
+        return F.gelu(ops.linear(x, self.linear))

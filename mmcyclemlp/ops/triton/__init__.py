@@ -1,1 +1,13 @@
-"""The CUDA back end: Triton kernels and their launchers. Not yet run on a GPU; see docs/performance.md."""
+"""The GPU back end. Importing this package does not import Triton."""
+
+import importlib
+from typing import Any
+
+from ..composed.backend import ComposedBackend
+
+
+def _load_kernels() -> Any:
+    return importlib.import_module(".kernels", __name__)
+
+
+BACKEND = ComposedBackend("triton", _load_kernels)

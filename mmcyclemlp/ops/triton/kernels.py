@@ -1,4 +1,4 @@
-"""The Triton kernels behind the interface of ``ops.kernels.Kernels``. Products are left to cuBLAS."""
+"""The Triton kernels behind the interface of ``composed.kernels.Kernels``. Products are left to cuBLAS."""
 
 import sys
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..kernels import wide_dtype
+from ..composed.kernels import multiply_in_torch, wide_dtype
 from . import programs
 
 BATCHES_PRODUCTS = True
@@ -44,8 +44,23 @@ def tile_rows(width: int) -> int:
     return sys.maxsize
 
 
-class _Columns:
-    """All B * C columns. Merging equal ones would need the offsets on the host."""
+multiply = multiply_in_torch
+
+
+def scratch(slot: int, like: Tensor, *shape: int) -> Tensor:
+    return like.new_empty(shape)
+
+
+def transposed_product(left: Tensor, right: Tensor, out: Tensor, *, add: bool = False) -> None:
+    multiply(left.mT, right, out, add=add)
+
+
+def try_linear(*_: Any) -> bool:
+    return False
+
+
+class _AllTaps:
+    """All B * C taps. Merging equal ones would need the offsets on the host."""
 
     def __init__(self, offsets: Tensor) -> None:
         self._offsets = offsets.contiguous()
@@ -55,10 +70,10 @@ class _Columns:
         tiling = _Tiling(x.flatten(0, 2)[: len(out)])
         tiling.launch(programs.spread, x, self._offsets, out, len(out), *x.shape[1:3], start, B=len(self._offsets))
 
-    def collect(self, columns: Tensor, out: Tensor) -> None:
+    def collect(self, matrix: Tensor, out: Tensor) -> None:
         tiling = _Tiling(out)
         tiling.launch(
-            programs.collect, columns, self._offsets, out, tiling.pixels, *out.shape[1:3], B=len(self._offsets)
+            programs.collect, matrix, self._offsets, out, tiling.pixels, *out.shape[1:3], B=len(self._offsets)
         )
 
     def merge(self, weight: Tensor) -> Tensor:
@@ -68,7 +83,7 @@ class _Columns:
         return grad
 
 
-columns = _Columns
+taps = _AllTaps
 
 
 def shifted_sums(x: Tensor, offsets: Tensor) -> Tensor:

@@ -53,7 +53,7 @@ def spread(
 
 @_jit
 def collect(
-    columns,
+    spread,
     offsets,
     out,
     pixels,
@@ -69,7 +69,7 @@ def collect(
     total = tl.zeros((BLOCK_P, BLOCK_C), WIDE)
     for b in tl.static_range(B):
         reader, inside = _neighbour(offsets + 2 * b * C, pixel, channel, height, width, -1, C)
-        total += tl.load(columns + (reader * B + b) * C + channel, exists & inside, other=0).to(WIDE)
+        total += tl.load(spread + (reader * B + b) * C + channel, exists & inside, other=0).to(WIDE)
     tl.store(out + pixel * C + channel, total, exists)
 
 

@@ -1,0 +1,1 @@
+"""CPU kernels for necks, heads and losses. The backbones use none of them."""

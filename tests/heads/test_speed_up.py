@@ -1,0 +1,227 @@
+"""Our faster heads give what the stock ones do."""
+
+import copy
+import json
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from mmdet.evaluation import CocoMetric as StockCocoMetric
+from mmseg.models import FCNHead
+from pycocotools.mask import decode, encode
+
+from mmcyclemlp import apis, ops
+from mmcyclemlp.analysis.benchmark.suites import random_labels
+from mmcyclemlp.config.overrides import configure
+from mmcyclemlp.data.detection.shapes import as_run_lengths, code_patch
+from mmcyclemlp.engine.coco_metric import CocoMetric
+from mmcyclemlp.heads import label_maps
+from mmcyclemlp.heads.speed_up import prepare_heads
+from mmcyclemlp.inference.model import build_model
+from mmcyclemlp.models.layers.downsample import PatchConv
+from mmcyclemlp.ops.cpu import panels
+from mmcyclemlp.ops.cpu.heads import chunked, winograd
+
+from ..helpers import SHORT_RUNS, assert_close, randomised
+
+
+@pytest.mark.parametrize("family", ["retinanet", "mask_rcnn", "fpn"])
+def test_losses_and_gradients_equal_the_stock_models(family, monkeypatch):
+    monkeypatch.setattr(winograd, "is_faster", lambda *_: panels.size() > 0)
+    monkeypatch.setattr(chunked, "_VALUES_PER_THREAD", 4000)
+    config, task, options = SHORT_RUNS[family]
+    stock = build_model(configure(config, options))
+    ours = prepare_heads(copy.deepcopy(stock), lean_outputs=True)
+    images, labels = torch.randn(2, 3, 64, 96), random_labels(task, (2, 64, 96), "cpu")
+    losses = []
+    for model in (ours, stock):
+        torch.manual_seed(0)
+        losses.append(model.parse_losses(model(images, copy.deepcopy(labels), "loss"))[0])
+        losses[-1].backward()
+    assert {type(m) for m in ours.modules()} > {type(m) for m in ours.modules()} & {type(m) for m in stock.modules()}
+    assert_close(*losses, 1e-5)
+    for (name, found), expected in zip(ours.named_parameters(), stock.parameters(), strict=True):
+        assert (found.grad - expected.grad).norm() <= 1e-3 * expected.grad.norm(), name
+
+
+@pytest.mark.lane
+@pytest.mark.parametrize("ignored", [0.3, 1.0])
+@pytest.mark.parametrize(
+    "loss",
+    [
+        {},
+        {"avg_non_ignore": True, "loss_weight": 0.4, "loss_name": "loss_own"},
+        {"reduction": "sum"},
+        {"reduction": "sum", "class_weight": [1.0, 2, 3]},
+    ],
+)
+def test_a_segmentation_head_logs_the_stock_loss_and_accuracy(loss, ignored):
+    stock = FCNHead(in_channels=4, channels=4, num_classes=3, loss_decode={"type": "mmseg.CrossEntropyLoss", **loss})
+    samples, scores = random_labels("seg", (2, 37, 50), "cpu"), torch.randn(2, 3, 10, 13, requires_grad=True)
+    for sample in samples:
+        sample.gt_sem_seg.data = torch.where(torch.rand(1, 37, 50) < ignored, 255, sample.gt_sem_seg.data % 3)
+    found = prepare_heads(copy.deepcopy(stock), lean_outputs=False).loss_by_feat(scores, samples)
+    torch.testing.assert_close(found, stock.loss_by_feat(scores, samples))
+
+
+@pytest.mark.lane
+@pytest.mark.parametrize("ignored", [0.0, 0.3, 1.0])
+@pytest.mark.parametrize("avg_non_ignore", [False, True])
+def test_class_weights_average_over_the_pixels_that_count(avg_non_ignore, ignored):
+    loss = {"type": "mmseg.CrossEntropyLoss", "class_weight": [1.0, 2, 3], "avg_non_ignore": avg_non_ignore}
+    head = prepare_heads(FCNHead(in_channels=4, channels=4, num_classes=3, loss_decode=loss), lean_outputs=False)
+    samples, scores = random_labels("seg", (2, 37, 50), "cpu"), torch.randn(2, 3, 10, 13)
+    labels = torch.where(torch.rand(2, 37, 50) < ignored, 255, torch.randint(3, (2, 37, 50)))
+    for sample, mask in zip(samples, labels, strict=True):
+        sample.gt_sem_seg.data = mask[None]
+    enlarged = F.interpolate(scores.double(), (37, 50), mode="bilinear")
+    expected = F.cross_entropy(enlarged, labels, torch.tensor([1.0, 2, 3]).double(), ignore_index=255).nan_to_num()
+    for layout in (torch.contiguous_format, torch.channels_last):
+        found = head.loss_by_feat(scores.contiguous(memory_format=layout), samples)["loss_ce"]
+        torch.testing.assert_close(found, expected.float())
+
+
+@pytest.mark.parametrize("family", ["mask_rcnn", "fpn"])
+def test_one_key_turns_the_faster_heads_off(family, trained):
+    def our_parts(**options):
+        model = apis.load_model(None, trained(family).checkpoint, cfg_options=options)
+        return [part for part in model.modules() if type(part).__module__.startswith("mmcyclemlp.heads")]
+
+    assert our_parts() and not our_parts(fast_heads=False)
+
+
+def test_second_derivatives_of_a_chunked_loss(monkeypatch):
+    monkeypatch.setattr(chunked, "_VALUES_PER_THREAD", 20)
+    logits = torch.randn(50, 4, requires_grad=True)
+    (slopes,) = torch.autograd.grad(chunked.chunked_sum(logits, lambda x, _: x.pow(3).sum()), logits, create_graph=True)
+    assert_close(torch.autograd.grad(slopes.square().sum(), logits)[0], 36 * logits**3, 1e-5)
+
+
+def test_a_convolution_that_is_edited_afterwards():
+    conv, x = prepare_heads(torch.nn.Conv2d(4, 4, 3, padding=1), lean_outputs=False), torch.randn(1, 4, 9, 9)
+    conv.dilation, conv.padding, conv.stride = (2, 2), 2, 1
+    assert torch.equal(conv(x), F.conv2d(x, conv.weight, conv.bias, padding=2, dilation=2))
+
+
+@pytest.mark.parametrize(("geometry", "width"), [((3, 2, 1), 1), ((7, 4, 2), 3)])
+@pytest.mark.parametrize("kind", ["plain", "grouped", "uneven", "ours", "ours, hooked"])
+def test_a_strided_convolution_of_one_column_has_its_gradient_under_autocast(geometry, width, kind):
+    window, stride, padding = geometry
+    if "ours" in kind:
+        conv = (layer := PatchConv(16, 16, *geometry)).proj
+    else:
+        strides = (1, stride) if kind == "uneven" else stride
+        conv = layer = torch.nn.Conv2d(16, 16, window, strides, padding, groups=1 + (kind == "grouped"))
+    if "hooked" in kind:
+        conv.register_forward_hook(lambda *_: None)
+    x = torch.randn(2, 16, 5, width)
+    with torch.autocast("cpu"):
+        found = prepare_heads(layer, lean_outputs=False)(x.permute(0, 2, 3, 1) if "ours" in kind else x)
+    assert found.dtype == torch.bfloat16
+    expected = F.conv2d(x.double(), conv.weight.double(), None, conv.stride, padding, groups=conv.groups)
+    assert_close(*(torch.autograd.grad(out.sum(), conv.weight)[0] for out in (found, expected)), 1e-5)
+
+
+@pytest.mark.parametrize("rows", [0, 3, 200])
+def test_a_wide_linear_layer(rows, monkeypatch):
+    monkeypatch.setattr("mmcyclemlp.ops.heads.prefers_onednn", lambda: True)
+    stock, x = torch.nn.Linear(9000, 11), torch.randn(rows, 9000, requires_grad=True)
+    results = []
+    for layer in (prepare_heads(copy.deepcopy(stock), lean_outputs=False), stock):
+        out = layer(x)
+        results.append([out, *torch.autograd.grad(out.square().sum(), [x, *layer.parameters()])])
+    torch.testing.assert_close(*results, rtol=1e-3, atol=1e-3)
+
+
+def test_run_lengths_of_a_patch():
+    draw = np.random.default_rng(0)
+    for _ in range(200):
+        (top, bottom), (left, right) = np.sort(draw.integers(0, [[5], [6]], (2, 2)))
+        image = np.zeros((4, 5), bool, order="F")
+        image[top:bottom, left:right] = draw.random((bottom - top, right - left)) < 0.8
+        expected = {"size": [4, 5], "counts": encode(image)["counts"].decode()}
+        assert code_patch(image[top:bottom, left:right], top, left, 4, 5) == expected
+
+
+@pytest.mark.parametrize("original", [(64, 96), (23, 41), (150, 170)])
+@pytest.mark.parametrize("backend", ["cpp", "reference"])
+@pytest.mark.parametrize("padding", [(0, 0, 0, 0), (0, 13, 0, 5)])
+def test_label_maps_equal_the_stock_segmenters(original, backend, padding):
+    config, _, options = SHORT_RUNS["fpn"]
+    stock = randomised(build_model(configure(config, options))).eval()
+    images, labels = torch.randn(2, 3, 64, 96), random_labels("seg", (2, 64, 96), "cpu")
+    for sample in labels:
+        sample.set_metainfo({"ori_shape": original, "img_padding_size": padding})
+    with torch.no_grad(), ops.backend(backend):
+        assert 1 < len(label_maps._contenders(stock(images)[0])) < 150
+        found = prepare_heads(copy.deepcopy(stock), lean_outputs=True).predict(images, copy.deepcopy(labels))
+        for ours, expected in zip(found, stock.predict(images, labels), strict=True):
+            assert torch.equal(ours.pred_sem_seg.data, expected.pred_sem_seg.data)
+
+
+@pytest.mark.parametrize("backend", ["cpp", "reference"])
+def test_large_label_maps_equal_the_argmax(backend, monkeypatch):
+    scores = torch.randn(1, 12, 9, 11) - torch.arange(12)[:, None, None]
+    monkeypatch.setattr(label_maps, "_SCORES_AT_ONCE", 1)
+    assert 1 < len(label_maps._contenders(scores[0])) < 12
+    expected = F.interpolate(scores, (50, 71), mode="bilinear")[0].argmax(0)
+    with ops.backend(backend):
+        assert torch.equal(label_maps._best_classes(scores, (50, 71), False).long(), expected)
+
+
+@pytest.mark.parametrize("size", [(100, 37), (33, 64), (20, 121)])
+def test_sliding_windows_cover_every_pixel(size, monkeypatch):
+    for name, value in (("MAX_WHOLE_PIXELS", 0), ("_WINDOW", 32), ("_MARGIN", 4)):
+        monkeypatch.setattr(label_maps, name, value)
+
+    def blur(image, mode=None):
+        return F.avg_pool2d(image, 5, 1, 2)
+
+    blur.align_corners, image = False, torch.randn(1, 3, *size)
+    (found,) = label_maps.label_maps(blur, image, [{"ori_shape": size, "windows": True}])
+    assert torch.equal(found.long(), blur(image)[0].argmax(0))
+
+
+def noisy_predictions(content, copies):
+    draw = np.random.default_rng(0)
+    for image in content["images"]:
+        truth = [a for a in content["annotations"] if a["image_id"] == image["id"]] * copies
+        boxes = np.array([a["bbox"] for a in truth]) + draw.normal(0, 2, (len(truth), 4))
+        masks = [np.roll(decode(as_run_lengths(a["segmentation"], 64, 64)), draw.integers(-4, 5), 0) for a in truth]
+        found = {
+            "bboxes": torch.tensor(
+                np.c_[boxes[:, :2], boxes[:, :2] + boxes[:, 2:]].reshape(-1, 4), dtype=torch.float32
+            ),
+            "labels": torch.tensor([a["category_id"] - 1 if draw.random() < 0.8 else 0 for a in truth]),
+            "scores": torch.tensor(draw.random(len(truth)), dtype=torch.float32),
+            "masks": [encode(np.asfortranarray(mask)) for mask in masks],
+        }
+        yield {"img_id": image["id"], "ori_shape": (64, 64), "pred_instances": found}
+
+
+def evaluate(kind, path, samples, **options):
+    metric = kind(str(path), metric=["bbox", "segm"], **options)
+    metric.dataset_meta = {"classes": ("circle", "square", "triangle")}
+    metric.process({}, copy.deepcopy(samples))
+    return metric.evaluate(len(samples))
+
+
+@pytest.mark.lane
+@pytest.mark.parametrize(("copies", "options"), [(2, {}), (130, {}), (2, {"classwise": True})])
+def test_the_compiled_evaluator_gives_pycocotools_numbers(copies, options, shapes, tmp_path):
+    content = json.loads((shapes["det"] / "annotations/instances_val.json").read_text())
+    content["categories"].append({"id": 9, "name": "not predicted"})
+    content["annotations"][2]["iscrowd"] = 1
+    (tmp_path / "truth.json").write_text(json.dumps(content))
+    samples = list(noisy_predictions(content, copies))
+    expected = evaluate(StockCocoMetric, tmp_path / "truth.json", samples, **options)
+    assert 0 < expected["coco/segm_mAP"] < 1
+    assert evaluate(CocoMetric, tmp_path / "truth.json", samples, **options) == expected
+
+
+def test_no_detections_score_zero(trained):
+    ours = trained("retinanet")
+    assert set(
+        apis.test(ours.config, ours.checkpoint, work_dir="none", cfg_options={"model.test_cfg.score_thr": 1.0}).values()
+    ) == {0}

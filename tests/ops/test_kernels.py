@@ -1,0 +1,328 @@
+"""Every kernel, on every back end, against its reference in float64."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+import torch.nn.functional as F
+import torchvision
+
+from mmcyclemlp import ops
+from mmcyclemlp.ops import diagnostics, reference
+from mmcyclemlp.ops.backends import BACKENDS
+from mmcyclemlp.ops.composed import gates, linear, means, mlp, norm, shift
+from mmcyclemlp.ops.composed.kernels import kernels
+from mmcyclemlp.ops.cpu import mixer, mixer_backward, panels, patches, products
+from mmcyclemlp.ops.cpu.heads import resized_scores, roi_align, winograd
+from mmcyclemlp.ops.cpu.scratch import release_scratch
+from mmcyclemlp.ops.reference import Layer, Mixer
+
+from ..helpers import assert_close
+from .test_cycle_fc import TOLERANCES
+
+HAS_GPU = torch.cuda.is_available()
+SETTINGS = [("cpp", "cpu", dtype) for dtype in TOLERANCES]
+# Triton's interpreter computes bfloat16 wrongly.
+SETTINGS += [("triton", "cpu", dtype) for dtype in (torch.float32, torch.float16) if not HAS_GPU]
+SETTINGS += [pytest.param("triton", "cuda", dtype, marks=pytest.mark.gpu) for dtype in TOLERANCES]
+MAPS = [(2, 9, 11, 21, 3), (1, 3, 2, 80, 7), (3, 13, 8, 40, 7)]
+WIDE_MAP = (2, 9, 9, 390, 3)  # Its MLP keeps its first product, and its products are too deep for one call.
+
+
+def op(name, x, *arguments):
+    """An op of the back end in force, or its specification."""
+    return getattr(BACKENDS.get(ops.backend_for(x), reference), name)(x, *arguments)
+
+
+def layer_norm(x, weight, bias):
+    backend = BACKENDS.get(ops.backend_for(x))
+    return backend.layer_norm(x, Layer(weight, bias), 1e-5) if backend else reference.layer_norm(x, weight, bias, 1e-5)
+
+
+def norm_mlp(x, tensors, add_input):
+    if ops.backend_for(x) == "reference":
+        return reference.norm_mlp(x, *tensors, 1e-5, add_input)
+    norm, *layers = map(Layer, tensors[::2], tensors[1::2])
+    return op("norm_mlp", x, norm, layers, 1e-5, add_input)
+
+
+def cases(batch, height, width, channels, stepsize):
+    """For each op: a function of (offsets, *tensors), and the tensors' shapes."""
+    x, row, hidden = (batch, height, width, channels), (channels,), 2 * channels + 3
+    layers = [row, row, (hidden, channels), (hidden,), (channels, hidden), row]
+
+    return {
+        "shift": (lambda o, x: ops.cycle_shift(x.permute(0, 3, 1, 2), o[0] + o[1]), [x]),
+        "means": (lambda o, x: op("shifted_means", x, o), [x]),
+        "per_image": (
+            lambda o, x, *p: op("shift_linear", x, o, *p),
+            [x, (batch, channels, 3 * channels), (batch, channels), x],
+        ),
+        "shared": (lambda o, x, w: op("shift_linear", x, o, w, None, None), [x, (1, 7, 3 * channels)]),
+        "unshifted": (lambda _, x, w, r: op("shift_linear", x, None, w, None, r), [x, (1, channels, channels), x]),
+        "gates": (
+            lambda _, *t: BACKENDS.get(ops.backend_for(t[0]), reference).gated_sum(t[:3], t[3]),
+            [x, x, x, (batch, 3, channels)],
+        ),
+        "norm": (lambda _, *t: layer_norm(*t), [x, row, row]),
+        "mlp": (lambda _, x, *p: norm_mlp(x, p, True), [x, *layers]),
+        "mlp_alone": (lambda _, x, *p: norm_mlp(x, p, False), [x, *layers]),
+    }
+
+
+def offsets_for(channels, stepsize):
+    return torch.stack([ops.cycle_offsets(channels, window) for window in ((1, stepsize), (stepsize, 1), (1, 1))])
+
+
+def compare(name, size, backend, device, dtype):
+    function, shapes = cases(*size)[name]
+    offsets = offsets_for(*size[3:])
+    rounded = [(torch.randn(shape) / (shape[-1] ** 0.5 if len(shape) in (2, 3) else 1)).to(dtype) for shape in shapes]
+    results = []
+    for which, where, kind in (("reference", "cpu", torch.float64), (backend, device, dtype)):
+        leaves = [tensor.to(where, kind, copy=True).requires_grad_() for tensor in rounded]
+        with ops.backend(which):
+            out = function(offsets.to(where), *leaves)
+        upstream = torch.randn(out.shape, generator=torch.Generator().manual_seed(1)).to(dtype).to(where, kind)
+        results.append([out, *torch.autograd.grad(out, leaves, upstream)])
+    for expected, found in zip(*results, strict=True):
+        assert found.dtype == dtype
+        assert_close(found, expected, TOLERANCES[dtype])
+    with torch.no_grad(), ops.backend(backend):  # Inference has kernels of its own.
+        assert_close(function(offsets.to(device), *leaves), results[0][0], TOLERANCES[dtype])
+
+
+@pytest.mark.parametrize(("backend", "device", "dtype"), SETTINGS)
+@pytest.mark.parametrize("name", cases(*MAPS[0]))
+def test_values_and_gradients(name, backend, device, dtype):
+    for size in MAPS:
+        compare(name, size, backend, device, dtype)
+
+
+@pytest.mark.parametrize("name", ["per_image", "shared", "unshifted", "mlp", "mlp_alone"])
+@pytest.mark.parametrize("library", ["panels", "blas", "onednn"])
+def test_many_tiles_on_each_product_library(name, library, monkeypatch, threads):
+    if library != "blas" and not panels.size():
+        pytest.skip("this needs oneDNN on x86")
+    monkeypatch.setattr(kernels("cpp"), "tile_rows", lambda width: 70)
+    monkeypatch.setattr(products, "prefers_onednn", lambda: library == "onednn")
+    monkeypatch.setattr(panels, "prefers_onednn", lambda: name != "shared")
+    monkeypatch.setattr(panels, "_fewest_pixels", lambda: 1 if library == "panels" else 1 << 60)
+    for size in (MAPS[1], MAPS[2], WIDE_MAP):
+        compare(name, size, "cpp", "cpu", torch.float32)
+
+
+@pytest.mark.skipif(not panels.size(), reason="this needs oneDNN on x86")
+@pytest.mark.parametrize(("window", "stride", "padding"), [(7, 4, 2), (3, 2, 1), (2, 2, 0)])
+@pytest.mark.parametrize("shape", [(1, 7, 7, 3), (3, 22, 37, 5), (2, 16, 19, 90)])
+def test_patch_conv_matches_convolution(shape, window, stride, padding, monkeypatch, threads):
+    monkeypatch.setattr(kernels("cpp"), "tile_rows", lambda width: 70)
+    leaves = [torch.randn(size, requires_grad=True) for size in (shape, (11, shape[3], window, window), (11,))]
+    exact = [leaf.detach().double().requires_grad_() for leaf in leaves]
+    found = patches.patch_conv(*leaves, stride, padding)
+    expected = F.conv2d(exact[0].permute(0, 3, 1, 2), *exact[1:], stride, padding).permute(0, 2, 3, 1)
+    upstream = torch.randn_like(found)
+    assert_close(found, expected, 1e-5)
+    grads = torch.autograd.grad(found, leaves, upstream), torch.autograd.grad(expected, exact, upstream.double())
+    for a, b in zip(*grads, strict=True):
+        assert_close(a, b, 1e-5)
+
+
+@pytest.mark.skipif(not panels.size(), reason="this needs oneDNN on x86")
+@pytest.mark.parametrize("onednn", [False, True])
+@pytest.mark.parametrize("shape", [(1, 1, 1, 1), (3, 600, 147, 35), (2, 17, 64, 130)])
+def test_transposed_products(shape, onednn, monkeypatch, threads):
+    kernels("cpp")
+    monkeypatch.setattr(panels, "prefers_onednn", lambda: onednn)
+    batch, depth, rows, columns = shape
+    left, right = torch.randn(batch, depth + 3, rows)[:, 3:], torch.randn(batch, depth + 1, columns)[:, :-1]
+    out, expected = torch.full((batch, rows, columns), torch.nan), left.double().mT @ right.double()
+    for times in (1, 2):
+        panels.transposed_product(left, right, out, add=times > 1)
+        assert_close(out, times * expected, 1e-5)
+
+
+@pytest.mark.skipif(not panels.size(), reason="this needs oneDNN on x86")
+@pytest.mark.parametrize("inputs", [1, 32, 67, 1601])
+def test_products_under_autocast_round_their_operands_only(inputs, threads):
+    x, weight, residual = torch.randn(3, 5, 9, inputs), torch.randn(3, 21, inputs), torch.randn(3, 5, 9, 21)
+    x.view(torch.int32).bitwise_or_(1)  # No ties, which panels round away from zero.
+    x[0, 0, 0, 0], x[1, 0, 0, -1] = torch.tensor(-1, dtype=torch.int32).view(torch.float32), torch.inf
+    kind = torch.bfloat16 if products.cpu_multiplies(torch.bfloat16) else torch.float32
+    expected = reference.shift_linear(x.to(kind).double(), None, weight.to(kind).double(), None, residual.double())
+    with torch.autocast("cpu"):
+        found = op("shift_linear", x, None, weight, None, residual)
+    torch.testing.assert_close(found, expected.float(), rtol=1e-4, atol=1e-4, equal_nan=True)
+
+
+@pytest.mark.skipif(not panels.size(), reason="this needs oneDNN on x86")
+def test_an_mlp_of_more_pixels_than_one_product_takes(threads):
+    compare("mlp", (2, 29, 31, 70, 3), "cpp", "cpu", torch.float32)
+
+
+@pytest.mark.skipif(not panels.size(), reason="this needs oneDNN on x86")
+@pytest.mark.parametrize("gated", [True, False])
+@pytest.mark.parametrize("fold", [True, False])
+@pytest.mark.parametrize(
+    ("size", "at_once"), [(MAPS[1], 1), (MAPS[2], 1), ((5, 6, 7, 21, 3), 7000), (WIDE_MAP, 1 << 21)]
+)
+def test_a_whole_mixer(size, at_once, fold, gated, monkeypatch, threads):
+    monkeypatch.setattr(kernels("cpp"), "tile_rows", lambda width: 70)
+    monkeypatch.setattr(mixer_backward, "_VALUES_AT_ONCE", at_once)
+    channels, offsets, add_input = size[3], offsets_for(*size[3:]), gated == fold
+    row, square = (channels,), (channels, channels)
+    shapes = [size[:4], row, row, square, row, square, row, square, row, square, None]
+    shapes += [(5, channels), (5,), (3 * channels, 5), (3 * channels,)] if gated else []
+    found = [s and (torch.randn(s) / (s[1] ** 0.5 if len(s) == 2 else 1)).requires_grad_() for s in shapes]
+    exact = [t if t is None else t.detach().double().requires_grad_() for t in found]
+    out = mixer.norm_mixer(found[0], found[1:], [*offsets[:2], None], 1e-5, add_input, fold)
+    layers = Layer(*exact[1:3]), Mixer.from_tensors(exact[3:], list(offsets))
+    expected, upstream = reference.norm_mixer(exact[0], *layers, 1e-5, add_input), torch.randn_like(out)
+    out.backward(upstream)
+    expected.backward(upstream.double())
+    assert_close(out, expected, 1e-5)
+    for a, b in zip(found, exact, strict=True):
+        if a is not None:
+            assert_close(a.grad, b.grad, 1e-5)
+
+
+def test_gelu_over_its_whole_range():
+    z = torch.cat([torch.linspace(-15, 15, 30001), torch.tensor([-1e30, 1e30])])[None]
+    exact = z.double().requires_grad_()
+    expected = F.gelu(exact)
+    out, again, slope = torch.empty_like(z), torch.empty_like(z), torch.ones_like(z)
+    kernels("cpp").gelu(z, torch.zeros(z.shape[1]), out)
+    kernels("cpp").gelu_backward(slope, z, torch.zeros(z.shape[1]), again)
+    torch.testing.assert_close(out.double(), expected, rtol=3e-7, atol=1.5e-6)
+    torch.testing.assert_close(again[:, :-2].double(), expected[:, :-2], rtol=3e-7, atol=1.5e-6)
+    torch.testing.assert_close(
+        slope[:, :-2].double(), torch.autograd.grad(expected.sum(), exact)[0][:, :-2], rtol=0, atol=1e-6
+    )
+
+
+def test_gelu_passes_nan_on():
+    z = torch.full((1, 20), torch.nan)
+    kernels("cpp").gelu(z, torch.zeros(20), z)
+    assert z.isnan().all()
+
+
+def test_norm_keeps_its_precision_under_a_large_mean():
+    x, ones = torch.randn(5, 64) + 1000, torch.ones(64)
+    assert_close(layer_norm(x, ones, 0 * ones), F.layer_norm(x.double(), (64,)), 1e-4)
+
+
+def test_opcheck():
+    def leaf(*shape):
+        return torch.randn(shape, requires_grad=True)
+
+    x, offsets = leaf(2, 4, 5, 6), offsets_for(6, 3)
+    samples = {
+        shift.shift: (x, offsets[0], "cpp"),
+        means.shifted_means: (x, offsets, "cpp"),
+        linear.shift_linear: (x, offsets, leaf(2, 6, 18), leaf(2, 6), leaf(2, 4, 5, 6), "cpp"),
+        gates.gated_sum: (x, leaf(2, 4, 5, 6), leaf(2, 4, 5, 6), leaf(2, 3, 6), "cpp"),
+        norm.layer_norm: (x, leaf(6), leaf(6), 1e-5, "cpp"),
+        mlp.norm_mlp: (x, leaf(6), leaf(6), leaf(9, 6), leaf(9), leaf(6, 9), leaf(6), 1e-5, True, True, "cpp"),
+        roi_align.roi_align: (x, torch.tensor([[1.0, 0, 0, 3, 3]]), 2, 1.0, 0),
+    }
+    kernels("cpp")
+    wide = [leaf(1, 20, 20, 130), leaf(130), leaf(130), leaf(9, 130), leaf(9), leaf(130, 9), leaf(130)]
+    on_panels = [
+        (winograd.conv3x3, (x, leaf(7, 6, 3, 3), leaf(7))),
+        (patches.patch_conv, (x, leaf(7, 6, 3, 3), leaf(7), 2, 1)),
+        (mlp.norm_mlp, (*wide, 1e-5, True, True, "cpp")),
+    ]
+    for op, sample in [*samples.items(), *(on_panels if panels.size() else [])]:
+        torch.library.opcheck(op, sample)
+
+
+@pytest.mark.skipif(not panels.size(), reason="this needs oneDNN on x86")
+@pytest.mark.parametrize("outputs", [11, 64, 141])
+@pytest.mark.parametrize("shape", [(1, 1, 1, 3), (2, 7, 10, 19), (1, 61, 59, 64)])
+def test_winograd_matches_convolution(shape, outputs, threads):
+    kernels("cpp")
+    leaves = [torch.randn(size, requires_grad=True) for size in (shape, (outputs, shape[3], 3, 3), (outputs,))]
+    exact = [leaf.detach().double().requires_grad_() for leaf in leaves]
+    found = winograd.conv3x3(*leaves)
+    expected = F.conv2d(exact[0].permute(0, 3, 1, 2), *exact[1:], padding=1).permute(0, 2, 3, 1)
+    upstream = torch.randn_like(found)
+    assert_close(found, expected, 3e-5)
+    for a, b in zip(
+        torch.autograd.grad(found, leaves, upstream),
+        torch.autograd.grad(expected, exact, upstream.double()),
+        strict=True,
+    ):
+        assert_close(a, b, 3e-5)
+
+
+@pytest.mark.parametrize("sampling_ratio", [0, 2])
+def test_roi_align_matches_torchvision(sampling_ratio, threads):
+    kernels("cpp")
+    x = torch.randn(2, 37, 13, 17, requires_grad=True)
+    corners = torch.rand(60, 2) * 50 - 12
+    rois = torch.cat([torch.randint(2, (60, 1)), corners, corners + torch.rand(60, 2) ** 3 * 60], 1)
+    expected = torchvision.ops.roi_align(x, rois, 7, 0.5, sampling_ratio, aligned=True)
+    found = roi_align.roi_align(x.permute(0, 2, 3, 1), rois, 7, 0.5, sampling_ratio).permute(0, 3, 1, 2)
+    upstream = torch.randn_like(expected)
+    assert_close(found, expected, 1e-5)
+    assert_close(*(torch.autograd.grad(out, x, upstream)[0] for out in (found, expected)), 1e-5)
+
+
+@pytest.mark.parametrize("align_corners", [False, True])
+@pytest.mark.parametrize(
+    ("shape", "size"),
+    [((2, 150, 9, 7), (36, 28)), ((3, 2, 3, 5), (97, 41)), ((1, 16, 20, 30), (7, 30)), ((1, 5, 1, 1), (4, 1))],
+)
+def test_resized_scores_match_resizing_them(shape, size, align_corners, threads):
+    kernels("cpp")
+    scores, labels = (20 * torch.randn(shape)).requires_grad_(), torch.randint(-1, shape[1], (shape[0], *size))
+    exact = scores.detach().double().requires_grad_()
+    resized = F.interpolate(exact, size, mode="bilinear", align_corners=align_corners)
+    expected = F.cross_entropy(resized, labels, ignore_index=-1, reduction="sum")
+    loss, right = resized_scores.cross_entropy(scores, labels, -1, align_corners)
+    assert_close(loss, expected, 1e-6)
+    assert_close(torch.autograd.grad(3 * loss, scores)[0], torch.autograd.grad(3 * expected, exact)[0], 2e-5)
+    assert right == (resized.argmax(1) == labels).sum()
+    matrices = [resized_scores.resizing(n, [m], align_corners) for n, m in zip(shape[2:], size, strict=True)]
+    assert torch.equal(resized_scores.best_classes(scores, *matrices).long(), resized.argmax(1))
+
+
+def test_second_derivatives_of_resized_scores():
+    kernels("cpp")
+    scores, labels = torch.randn(2, 5, 4, 3, requires_grad=True), torch.randint(-1, 5, (2, 13, 9))
+    expected = F.cross_entropy(
+        F.interpolate(scores, (13, 9), mode="bilinear"), labels, ignore_index=-1, reduction="sum"
+    )
+    penalties = [
+        torch.autograd.grad(loss, scores, create_graph=True)[0].square().sum()
+        for loss in (resized_scores.cross_entropy(scores, labels, -1, False)[0], expected)
+    ]
+    assert_close(*(torch.autograd.grad(penalty, scores)[0] for penalty in penalties), 1e-5)
+
+
+def test_resized_scores_hide_no_fault():
+    kernels("cpp")
+    scores, labels = torch.randn(1, 3, 2, 2), torch.zeros(1, 8, 8, dtype=torch.int64)
+    with pytest.raises(IndexError, match="label 3, but the model has 3 classes"):
+        resized_scores.cross_entropy(scores, labels + 3, 255, False)
+    for value in (torch.nan, torch.inf):
+        scores[0, 2, 1, 1] = value
+        assert not resized_scores.cross_entropy(scores, labels, 255, False)[0].isfinite()
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_the_kernels_are_the_default_and_pass_their_own_check(device):
+    assert ops.backend_for(torch.zeros(1, device=device)) == {"cpu": "cpp", "cuda": "triton"}[device]
+    assert 0 < diagnostics.largest_error(device) < diagnostics.TOLERANCE
+
+
+def test_threads_and_inference_mode_do_not_share_working_memory():
+    function, shapes = cases(2, 40, 40, 32, 3)["mlp"]
+    inputs = [[torch.randn(shape) for shape in shapes] for _ in range(8)]
+    release_scratch()
+    with torch.inference_mode():
+        expected = [function(None, *tensors) for tensors in inputs]
+    assert torch.equal(function(None, *inputs[0]), expected[0])
+    with ThreadPoolExecutor(4) as pool:
+        for found, wanted in zip(pool.map(lambda tensors: function(None, *tensors), inputs), expected, strict=True):
+            assert_close(found, wanted, 1e-5)
