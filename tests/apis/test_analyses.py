@@ -1,14 +1,15 @@
+import itertools
 import json
-import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 from mmcyclemlp.analysis import robustness
 from mmcyclemlp.analysis.benchmark import timing
-from mmcyclemlp.analysis.erf import receptive_field
+from mmcyclemlp.analysis.erf import area_shares, receptive_field
 from mmcyclemlp.cli import main
 from mmcyclemlp.models import CycleMLP
 
@@ -20,24 +21,50 @@ def report(*command):
     return json.loads(Path("report.json").read_text())
 
 
-def test_mce_of_the_papers_row():
-    row = [42.1, 43.4, 43.2, 61.5, 76.7, 56.0, 66.4, 51.5, 47.2, 50.8, 41.2, 39.5, 72.3, 57.5, 56.1]
-    errors = {
-        name: [ce / 100 * alexnet * k for k in (0.6, 0.8, 1, 1.2, 1.4)]
-        for ce, (name, alexnet) in zip(row, robustness.ALEXNET_ERRORS.items(), strict=True)
-    }
-    assert robustness.mean_corruption_error(errors) == pytest.approx(53.69, abs=0.01)
+# AlexNet's top-1 error at each severity of ImageNet-C (Hendrycks and Dietterich, 2019).
+ALEXNET_BY_SEVERITY = {
+    "gaussian_noise": (0.69528, 0.82542, 0.93554, 0.98138, 0.99452),
+    "shot_noise": (0.71224, 0.85108, 0.93574, 0.98182, 0.99146),
+    "impulse_noise": (0.78374, 0.89808, 0.9487, 0.9872, 0.99548),
+    "defocus_blur": (0.65624, 0.73202, 0.85036, 0.91364, 0.94714),
+    "glass_blur": (0.64308, 0.75054, 0.88806, 0.91622, 0.93344),
+    "motion_blur": (0.5843, 0.70048, 0.82108, 0.8975, 0.92638),
+    "zoom_blur": (0.70008, 0.76992, 0.80784, 0.84198, 0.87198),
+    "snow": (0.71726, 0.88392, 0.86468, 0.9187, 0.94952),
+    "frost": (0.6139, 0.79734, 0.8879, 0.89942, 0.9343),
+    "fog": (0.67474, 0.7605, 0.84378, 0.8726, 0.945),
+    "brightness": (0.4514, 0.48502, 0.54048, 0.62166, 0.7244),
+    "contrast": (0.64548, 0.7615, 0.88874, 0.9776, 0.9927),
+    "elastic_transform": (0.52596, 0.70116, 0.55686, 0.64076, 0.80554),
+    "pixelate": (0.52218, 0.5462, 0.73728, 0.87092, 0.91262),
+    "jpeg_compression": (0.51002, 0.54718, 0.57294, 0.65458, 0.74778),
+}
+
+
+def test_alexnet_scores_100_on_every_corruption():
+    assert list(robustness.corruption_errors(ALEXNET_BY_SEVERITY).values()) == pytest.approx([100] * 15, abs=1e-4)
+
+
+def test_mce_weighs_the_fifteen_corruptions_alike():
+    errors = ALEXNET_BY_SEVERITY | {"brightness": [0] * 5, "snow": [0] * 5, "fog": [0] * 5}
+    assert robustness.mean_corruption_error(errors) == pytest.approx(80)
     del errors["fog"]
     assert robustness.mean_corruption_error(errors) is None
 
 
 def test_robustness_on_the_stored_layout(trained):
     ours = trained("cyclemlp")
-    for level in robustness.SEVERITIES:
-        shutil.copytree(ours.data.root / "val", f"c/weather/fog/{level}")
+    for source in (ours.data.root / "val").glob("*/*"):  # Uncorrupted, but cropped as ImageNet-C's images are.
+        image = Image.open(source).resize((256, 256), Image.BICUBIC).crop((16, 16, 240, 240))
+        for level in robustness.SEVERITIES:
+            folder = Path(f"c/weather/fog/{level}", source.parent.name)
+            folder.mkdir(parents=True, exist_ok=True)
+            image.save(folder / f"{source.stem}.png")
     command = ["robustness", ours.config, ours.checkpoint, "--data-root", "c"]
     found = report(*command, "--corruptions", "fog")
-    assert found["CE"]["fog"] == pytest.approx(100 * found["errors"]["fog"][0] / 0.819324) and not found["generated"]
+    clean = report("resolution", ours.config, ours.checkpoint, "--data-root", ours.data.root, "--sizes", 224)
+    assert found["errors"]["fog"] == pytest.approx([1 - clean["top1"]["224"] / 100] * 5)
+    assert list(found["CE"]) == ["fog"] and not found["generated"]
     assert main(list(map(str, command))) == 1  # Fourteen are missing.
     assert report(*command[:-1], ours.data.root, "--generate", "--corruptions", "contrast")["generated"]
 
@@ -77,6 +104,12 @@ def test_the_receptive_field_is_a_cross(stepsize, has_arms):
     ]
 
 
+def test_area_shares_of_a_field_counted_by_hand():
+    field = torch.zeros(10, 10)
+    field[0, :5] = torch.tensor([8, 60, 1.5, 30.2, 0.3])
+    assert area_shares(field) == {"50%": 0.01, "90%": 0.02, "99%": 0.04}
+
+
 def test_erf_of_a_foreign_backbone():
     found = report(
         "erf", "demo_cls", "mmpretrain::swin_transformer/swin-tiny_16xb64_in1k.py", "--size", 224, "--count", 1
@@ -100,7 +133,9 @@ def test_peak_memory_counts_what_is_held_at_once():
 def test_the_benchmark_reports_every_contender(monkeypatch):
     monkeypatch.setattr("mmcyclemlp.analysis.benchmark.suites.Bench._shapes", lambda *_: [(1, 32, 32)])
     monkeypatch.setattr(timing, "product_peak", lambda device: 100)
+    seconds = itertools.cycle([0.006, 0.002])  # The contenders take turns.
+    monkeypatch.setattr(timing, "_seconds", lambda call, device: next(seconds))
     rows = report("benchmark", "--arch", "b1", "--repeats", 1, "--device", "cpu")["rows"]
     assert [list(row) for row in rows.values()] == [["released", "ours"]] * 2
-    assert all(row["ours"]["speedup"] == row["released"]["ms"] / row["ours"]["ms"] for row in rows.values())
+    assert [row["ours"]["speedup"] for row in rows.values()] == pytest.approx([3, 3])
     assert Path("report.png").exists()
