@@ -3,7 +3,7 @@ Models:
   In Collection: CycleMLP
   Config: configs/cls/cyclemlp_b1.py
   Metadata:
-    Results Source: Table 2
+    Results Source: their stepsize-3 file; Table 2 has 79.1 at stepsize 7
     Parameters: 15155400
     FLOPs: 2121523200
     Counted At: 224x224
@@ -11,13 +11,13 @@ Models:
   - Task: Image Classification
     Dataset: ImageNet-1k
     Metrics:
-      Top 1 Accuracy: 79.1
+      Top 1 Accuracy: 78.9
   Weights: https://github.com/ShoufaChen/CycleMLP/releases/download/v0.1/CycleMLP_B1.pth
 - Name: cyclemlp_b2
   In Collection: CycleMLP
   Config: configs/cls/cyclemlp_b2.py
   Metadata:
-    Results Source: Table 2
+    Results Source: their stepsize-3 file; Table 2 has 81.6 at stepsize 7
     Parameters: 26802504
     FLOPs: 3875766272
     Counted At: 224x224
@@ -31,7 +31,7 @@ Models:
   In Collection: CycleMLP
   Config: configs/cls/cyclemlp_b3.py
   Metadata:
-    Results Source: Table 2
+    Results Source: their stepsize-3 file; Table 2 has 82.6 at stepsize 7
     Parameters: 38385720
     FLOPs: 6830968832
     Counted At: 224x224
@@ -39,13 +39,13 @@ Models:
   - Task: Image Classification
     Dataset: ImageNet-1k
     Metrics:
-      Top 1 Accuracy: 82.6
+      Top 1 Accuracy: 82.4
   Weights: https://github.com/ShoufaChen/CycleMLP/releases/download/v0.1/CycleMLP_B3.pth
 - Name: cyclemlp_b4
   In Collection: CycleMLP
   Config: configs/cls/cyclemlp_b4.py
   Metadata:
-    Results Source: Table 2
+    Results Source: their stepsize-3 file; Table 2 has 83.0 at stepsize 7
     Parameters: 51796552
     FLOPs: 10027163648
     Counted At: 224x224
@@ -59,7 +59,7 @@ Models:
   In Collection: CycleMLP
   Config: configs/cls/cyclemlp_b5.py
   Metadata:
-    Results Source: Table 2
+    Results Source: their stepsize-3 file; Table 2 has 83.1 at stepsize 7
     Parameters: 75747280
     FLOPs: 12232436736
     Counted At: 224x224
@@ -67,7 +67,7 @@ Models:
   - Task: Image Classification
     Dataset: ImageNet-1k
     Metrics:
-      Top 1 Accuracy: 83.1
+      Top 1 Accuracy: 83.2
   Weights: https://github.com/ShoufaChen/CycleMLP/releases/download/v0.1/CycleMLP_B5.pth
 - Name: cyclemlp_tiny
   In Collection: CycleMLP

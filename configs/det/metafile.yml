@@ -3,7 +3,7 @@ Models:
   In Collection: CycleMLP
   Config: configs/det/retinanet_cyclemlp_b1.py
   Metadata:
-    Results Source: Table 6
+    Results Source: Table 6, stepsize 7
     Parameters: 24893268
     FLOPs: 194785036288
     Counted At: 800x1280
@@ -16,7 +16,7 @@ Models:
   In Collection: CycleMLP
   Config: configs/det/retinanet_cyclemlp_b2.py
   Metadata:
-    Results Source: Table 6
+    Results Source: Table 6, stepsize 7
     Parameters: 36540372
     FLOPs: 230568585216
     Counted At: 800x1280
@@ -29,7 +29,7 @@ Models:
   In Collection: CycleMLP
   Config: configs/det/retinanet_cyclemlp_b3.py
   Metadata:
-    Results Source: Table 6
+    Results Source: Table 6, stepsize 7
     Parameters: 48123588
     FLOPs: 290862544896
     Counted At: 800x1280
@@ -42,7 +42,7 @@ Models:
   In Collection: CycleMLP
   Config: configs/det/retinanet_cyclemlp_b4.py
   Metadata:
-    Results Source: Table 6
+    Results Source: Table 6, stepsize 7
     Parameters: 61534420
     FLOPs: 356071852032
     Counted At: 800x1280
@@ -55,7 +55,7 @@ Models:
   In Collection: CycleMLP
   Config: configs/det/retinanet_cyclemlp_b5.py
   Metadata:
-    Results Source: Table 6
+    Results Source: Table 6, stepsize 7
     Parameters: 85917532
     FLOPs: 401584051200
     Counted At: 800x1280
@@ -68,7 +68,7 @@ Models:
   In Collection: CycleMLP
   Config: configs/det/mask_rcnn_cyclemlp_b1.py
   Metadata:
-    Results Source: Table 6
+    Results Source: Table 6, stepsize 7
     Parameters: 34810832
     FLOPs: 213339583488
     Counted At: 800x1280
@@ -82,7 +82,7 @@ Models:
   In Collection: CycleMLP
   Config: configs/det/mask_rcnn_cyclemlp_b2.py
   Metadata:
-    Results Source: Table 6
+    Results Source: Table 6, stepsize 7
     Parameters: 46457936
     FLOPs: 249123132416
     Counted At: 800x1280
@@ -96,7 +96,7 @@ Models:
   In Collection: CycleMLP
   Config: configs/det/mask_rcnn_cyclemlp_b3.py
   Metadata:
-    Results Source: Table 6
+    Results Source: Table 6, stepsize 7
     Parameters: 58041152
     FLOPs: 309417092096
     Counted At: 800x1280
@@ -110,7 +110,7 @@ Models:
   In Collection: CycleMLP
   Config: configs/det/mask_rcnn_cyclemlp_b4.py
   Metadata:
-    Results Source: Table 6
+    Results Source: Table 6, stepsize 7
     Parameters: 71451984
     FLOPs: 374626399232
     Counted At: 800x1280
@@ -124,7 +124,7 @@ Models:
   In Collection: CycleMLP
   Config: configs/det/mask_rcnn_cyclemlp_b5.py
   Metadata:
-    Results Source: Table 6
+    Results Source: Table 6, stepsize 7
     Parameters: 95253528
     FLOPs: 420509532160
     Counted At: 800x1280

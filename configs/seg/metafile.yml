@@ -3,7 +3,7 @@ Models:
   In Collection: CycleMLP
   Config: configs/seg/fpn_cyclemlp_b1.py
   Metadata:
-    Results Source: Table 8
+    Results Source: Table 8, stepsize 7
     Parameters: 18910070
     FLOPs: 32522559488
     Counted At: 512x512
@@ -16,7 +16,7 @@ Models:
   In Collection: CycleMLP
   Config: configs/seg/fpn_cyclemlp_b2.py
   Metadata:
-    Results Source: Table 8
+    Results Source: Table 8, stepsize 7
     Parameters: 30557174
     FLOPs: 41683812352
     Counted At: 512x512
@@ -29,7 +29,7 @@ Models:
   In Collection: CycleMLP
   Config: configs/seg/fpn_cyclemlp_b3.py
   Metadata:
-    Results Source: Table 8
+    Results Source: Table 8, stepsize 7
     Parameters: 42140390
     FLOPs: 57119690752
     Counted At: 512x512
@@ -42,7 +42,7 @@ Models:
   In Collection: CycleMLP
   Config: configs/seg/fpn_cyclemlp_b4.py
   Metadata:
-    Results Source: Table 8
+    Results Source: Table 8, stepsize 7
     Parameters: 55551222
     FLOPs: 73814007808
     Counted At: 512x512
@@ -55,7 +55,7 @@ Models:
   In Collection: CycleMLP
   Config: configs/seg/fpn_cyclemlp_b5.py
   Metadata:
-    Results Source: Table 8
+    Results Source: Table 8, stepsize 7
     Parameters: 79352766
     FLOPs: 85561420800
     Counted At: 512x512
