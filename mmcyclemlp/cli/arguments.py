@@ -99,6 +99,21 @@ def data_options(args: argparse.Namespace) -> "DataOptions":
     return DataOptions(**{name: getattr(args, name) for name in DataOptions.__dataclass_fields__})
 
 
+def add_classifier_analysis(parser: argparse.ArgumentParser, data_root: str, about_root: str) -> None:
+    add_checkpoint(parser)
+    add_device(parser)
+    add_white_level(parser)
+    parser.add_argument("--val-dir", metavar="DIR", help="in place of --data-root: score every image in this folder")
+    parser.add_argument("--data-root", default=data_root, metavar="DIR", help=f"{about_root} (default: %(default)s)")
+
+
+def classifier_and_data(args: argparse.Namespace) -> tuple[Any, "DataOptions"]:
+    from ..apis import DataOptions, load_model
+
+    model = load_model(args.config, args.checkpoint, args.device, cfg_options(args), white_level=args.white_level)
+    return model, DataOptions(None if args.val_dir else args.data_root, val_dir=args.val_dir)
+
+
 def add_run(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--work-dir", metavar="DIR", help="for logs, checkpoints and metrics (default: work_dirs/CONFIG)"

@@ -6,16 +6,7 @@ from . import arguments, reports
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    arguments.add_checkpoint(parser)
-    arguments.add_device(parser)
-    arguments.add_white_level(parser)
-    parser.add_argument("--val-dir", metavar="DIR", help="in place of --data-root: score every image in this folder")
-    parser.add_argument(
-        "--data-root",
-        default="data/imagenet",
-        metavar="DIR",
-        help="class folders, or a folder with val/ (default: %(default)s)",
-    )
+    arguments.add_classifier_analysis(parser, "data/imagenet", "class folders, or a folder with val/")
     parser.add_argument(
         "--sizes",
         nargs="+",
@@ -30,12 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from ..analysis.plots import plot_resolution
     from ..analysis.resolution import accuracy_by_size
-    from ..apis import DataOptions, load_model
 
-    model = load_model(
-        args.config, args.checkpoint, args.device, arguments.cfg_options(args), white_level=args.white_level
-    )
-    data = DataOptions(None if args.val_dir else args.data_root, val_dir=args.val_dir)
+    model, data = arguments.classifier_and_data(args)
     accuracies = accuracy_by_size(model, data, args.sizes)
     reports.print_table(["size", "top-1 (%)"], [(size, f"{top1:.2f}") for size, top1 in accuracies.items()])
     plot_resolution(accuracies, args.out.with_suffix(".png"))

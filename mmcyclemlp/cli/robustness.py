@@ -6,16 +6,7 @@ from . import arguments, reports
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    arguments.add_checkpoint(parser)
-    arguments.add_device(parser)
-    arguments.add_white_level(parser)
-    parser.add_argument("--val-dir", metavar="DIR", help="in place of --data-root: score every image in this folder")
-    parser.add_argument(
-        "--data-root",
-        default="data/imagenet-c",
-        metavar="DIR",
-        help="holds CORRUPTION/SEVERITY/CLASS/ (default: %(default)s)",
-    )
+    arguments.add_classifier_analysis(parser, "data/imagenet-c", "holds CORRUPTION/SEVERITY/CLASS/")
     parser.add_argument(
         "--generate", action="store_true", help="--data-root holds clean class folders: corrupt them on the fly"
     )
@@ -25,12 +16,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from ..analysis import robustness
-    from ..apis import DataOptions, load_model
 
-    model = load_model(
-        args.config, args.checkpoint, args.device, arguments.cfg_options(args), white_level=args.white_level
-    )
-    data = DataOptions(None if args.val_dir else args.data_root, val_dir=args.val_dir)
+    model, data = arguments.classifier_and_data(args)
     errors = robustness.errors_by_corruption(
         model, data, args.corruptions or list(robustness.ALEXNET_ERRORS), args.generate
     )

@@ -4,7 +4,7 @@ The signatures are mmcv's. Results go into tensors that the caller allocates.
 """
 
 from collections.abc import Callable
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import torch
 import torch.nn.functional as F
@@ -40,52 +40,20 @@ def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Ten
     return torchvision.ops.nms(boxes, scores.to(boxes.dtype), iou_threshold)
 
 
-def roi_align_forward(
-    features: Tensor,
-    rois: Tensor,
-    output: Tensor,
-    argmax_y: Tensor,
-    argmax_x: Tensor,
-    aligned_height: int,
-    aligned_width: int,
-    spatial_scale: float,
-    sampling_ratio: int,
-    pool_mode: int,
-    aligned: bool,
-) -> None:
-    if pool_mode != _AVERAGE_POOLING:
+def _roi_arguments(x: Tensor, rois: Tensor, named: dict[str, Any], *input_shape: int) -> tuple:
+    """torchvision's arguments, from those that mmcv passes by name."""
+    if named["pool_mode"] != _AVERAGE_POOLING:
         _needs_full_mmcv("roi_align with pool_mode='max'")
-    features = _wide(features)
-    size = (aligned_height, aligned_width)
-    output.copy_(
-        torch.ops.torchvision.roi_align(
-            features, rois.to(features.dtype), spatial_scale, *size, sampling_ratio, aligned
-        )
-    )
+    x, sizes = _wide(x), (named["aligned_height"], named["aligned_width"], *input_shape)
+    return x, rois.to(x.dtype), named["spatial_scale"], *sizes, named["sampling_ratio"], named["aligned"]
 
 
-def roi_align_backward(
-    grad_output: Tensor,
-    rois: Tensor,
-    argmax_y: Tensor,
-    argmax_x: Tensor,
-    grad_input: Tensor,
-    aligned_height: int,
-    aligned_width: int,
-    spatial_scale: float,
-    sampling_ratio: int,
-    pool_mode: int,
-    aligned: bool,
-) -> None:
-    if pool_mode != _AVERAGE_POOLING:
-        _needs_full_mmcv("roi_align with pool_mode='max'")
-    grad = _wide(grad_output)
-    sizes = (aligned_height, aligned_width, *grad_input.shape)
-    grad_input.copy_(
-        torch.ops.torchvision._roi_align_backward(
-            grad, rois.to(grad.dtype), spatial_scale, *sizes, sampling_ratio, aligned
-        )
-    )
+def roi_align_forward(features: Tensor, rois: Tensor, output: Tensor, *_argmax: Tensor, **named: Any) -> None:
+    output.copy_(torch.ops.torchvision.roi_align(*_roi_arguments(features, rois, named)))
+
+
+def roi_align_backward(grad: Tensor, rois: Tensor, _y: Tensor, _x: Tensor, grad_input: Tensor, **named: Any) -> None:
+    grad_input.copy_(torch.ops.torchvision._roi_align_backward(*_roi_arguments(grad, rois, named, *grad_input.shape)))
 
 
 def _focal_terms(logits: Tensor, target: Tensor, weight: Tensor, alpha: float) -> tuple[Tensor, Tensor, Tensor]:

@@ -18,17 +18,15 @@ def survivors(boxes: Tensor, scores: Tensor, iou_threshold: float, limit: int) -
     """(N, K) ``scores``, with -1 for all but the best ``limit`` boxes of each image that NMS keeps."""
     out = torch.full_like(scores, -1)
     for image_boxes, image_scores, image_out in zip(boxes, scores, out, strict=True):
-        survivors = torchvision.ops.nms(image_boxes, image_scores, iou_threshold)[:limit]
-        image_out[survivors] = image_scores[survivors]
+        best = torchvision.ops.nms(image_boxes, image_scores, iou_threshold)[:limit]
+        image_out[best] = image_scores[best]
     return out
 
 
 def _survivors(boxes: Any, scores: Any, iou_threshold: float, limit: int) -> Any:
     limits = op.Constant(value_ints=[limit]), op.Constant(value_floats=[iou_threshold])
-    survivors = op.Gather(op.NonMaxSuppression(boxes, op.Unsqueeze(scores, [1]), *limits), [0, 2], axis=1)
-    return op.ScatterND(
-        op.Expand(op.Constant(value_float=-1.0), op.Shape(scores)), survivors, op.GatherND(scores, survivors)
-    )
+    best = op.Gather(op.NonMaxSuppression(boxes, op.Unsqueeze(scores, [1]), *limits), [0, 2], axis=1)
+    return op.ScatterND(op.Expand(op.Constant(value_float=-1.0), op.Shape(scores)), best, op.GatherND(scores, best))
 
 
 @torch.library.custom_op("mmcyclemlp::crops", mutates_args=())

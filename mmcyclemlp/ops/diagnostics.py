@@ -30,15 +30,11 @@ def run_every_kernel(name: str, device: str, dtype: torch.dtype) -> list[Tensor]
     norm, layers = Layer(gain, bias), [Layer(square, bias) for square in tall.chunk(3)]
     offsets: list[Any] = [cycle_offsets(channels, window).to(device) for window in ((1, 7), (3, 1))]
     mixer = Mixer(layers[0], layers, [layers[1], Layer(tall, None)], [*offsets, None])
+    layer_ops: Any = BACKENDS.get(name, reference)
     for _ in range(2):
-        if name == REFERENCE:
-            x = reference.norm_mixer(x, norm, mixer, 1e-5, True)
-            x = reference.norm_mlp(x, gain, bias, layers[1].weight, bias, layers[2].weight, bias, 1e-5, True)
-            x = reference.patch_conv(x, filters, bias, 2, 1)
-        else:
-            x = BACKENDS[name].norm_mixer(x, norm, mixer, 1e-5, True)
-            x = BACKENDS[name].norm_mlp(x, norm, layers[1:], 1e-5, True)
-            x = BACKENDS[name].patch_conv(x, Layer(filters, bias), 2, 1)
+        x = layer_ops.norm_mixer(x, norm, mixer, 1e-5, True)
+        x = layer_ops.norm_mlp(x, norm, layers[1:], 1e-5, True)
+        x = layer_ops.patch_conv(x, Layer(filters, bias), 2, 1)
     with backend(name):
         winograd = heads.conv3x3(leaves[0].permute(0, 3, 1, 2), filters, bias)
     return [x.detach(), winograd.detach(), *torch.autograd.grad(x.square().sum() + winograd.square().sum(), leaves)]
@@ -79,23 +75,16 @@ def kernel_calls(device: str) -> Iterator[tuple[str, int, Callable[[], object]]]
     """A name, the bytes that must be read and written, and the call, for a copy and for each kernel."""
     impl = kernels(default_backend(device)[0])
     batch, dtype = (128, torch.float16) if device == "cuda" else (16, torch.float32)
-    x, y, z, out = torch.randn(4, batch, 56, 56, _TIMED_CHANNELS, device=device, dtype=dtype)
+    x, y, out = torch.randn(3, batch, 56, 56, _TIMED_CHANNELS, device=device, dtype=dtype)
     rows, other_rows, out_rows = (tensor.flatten(0, 2) for tensor in (x, y, out))
     offsets = torch.stack([cycle_offsets(_TIMED_CHANNELS, window) for window in ((1, 7), (7, 1), (1, 1))]).to(device)
     taps = impl.taps(offsets)
     wide = x.new_zeros(*x.shape[:3], taps.count)
-    gain, bias, gates = (
-        torch.ones(_TIMED_CHANNELS, device=device),
-        x.new_zeros(_TIMED_CHANNELS),
-        x.new_ones(batch, 3, _TIMED_CHANNELS),
-    )
-    gate, size = gates[:, 0].contiguous(), x.nbytes
+    gain, bias, size = torch.ones(_TIMED_CHANNELS, device=device), x.new_zeros(_TIMED_CHANNELS), x.nbytes
     yield "copy", 2 * size, lambda: out.copy_(x)
     yield "spread", size + wide.nbytes, lambda: taps.spread(x, 0, wide.flatten(0, 2))
     yield "collect", size + wide.nbytes, lambda: taps.collect(wide, out)
     yield "shifted_sums", size, lambda: impl.shifted_sums(x, offsets)
-    yield "gated_sum", 4 * size, lambda: impl.gated_sum([x, y, z], gates, out)
-    yield "gated_sum_backward", 3 * size, lambda: impl.gated_sum_backward(x, y, gate, out)
     yield "norm", 2 * size, lambda: impl.norm(rows, gain, gain, 1e-5, out_rows)
     yield "norm_backward", 3 * size, lambda: impl.norm_backward(other_rows, rows, gain, 1e-5, out_rows)
     yield "gelu", 2 * size, lambda: impl.gelu(rows, bias, out_rows)

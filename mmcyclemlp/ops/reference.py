@@ -73,36 +73,29 @@ def shift_linear(
 
 def gated_sum(branches: Sequence[Tensor], gates: Tensor) -> Tensor:
     """The sum of B maps, each weighted per image and channel by its part of the (N, B, C) ``gates``."""
-    terms = [branch * gate for branch, gate in zip(branches, gates[:, :, None, None].unbind(1), strict=True)]
-    return sum(terms[1:], terms[0])
+    first, *others = gates[:, :, None, None].to(branches[0].dtype).unbind(1)
+    total = branches[0] * first
+    for branch, gate in zip(branches[1:], others, strict=True):
+        total = total.addcmul(branch, gate)
+    return total
 
 
-def patch_conv(x: Tensor, weight: Tensor, bias: Tensor | None, stride: int, padding: int) -> Tensor:
+def patch_conv(x: Tensor, conv: Layer, stride: int, padding: int) -> Tensor:
     """A convolution with (O, C, height, width) filters."""
     x = x.contiguous().permute(0, 3, 1, 2)
-    out = guarded_conv(lambda x: F.conv2d(x, weight, bias, stride, padding), x, weight, stride)
+    out = guarded_conv(lambda x: F.conv2d(x, *conv, stride, padding), x, conv.weight, stride)
     return out.permute(0, 2, 3, 1).contiguous()
 
 
-def layer_norm(x: Tensor, weight: Tensor, bias: Tensor | None, eps: float) -> Tensor:
+def layer_norm(x: Tensor, norm: Layer, eps: float) -> Tensor:
     """LayerNorm over the last axis."""
-    return F.layer_norm(x, x.shape[-1:], weight, bias, eps)
+    return F.layer_norm(x, x.shape[-1:], *norm, eps)
 
 
-def norm_mlp(
-    x: Tensor,
-    norm_weight: Tensor,
-    norm_bias: Tensor,
-    weight1: Tensor,
-    bias1: Tensor,
-    weight2: Tensor,
-    bias2: Tensor,
-    eps: float,
-    add_input: bool,
-) -> Tensor:
+def norm_mlp(x: Tensor, norm: Layer, layers: Sequence[Layer], eps: float, add_input: bool) -> Tensor:
     """LayerNorm, Linear, GELU and Linear over the last axis, plus ``x`` if ``add_input``."""
-    hidden = F.linear(layer_norm(x, norm_weight, norm_bias, eps).to(weight1.dtype), weight1, bias1)
-    out = F.linear(F.gelu(hidden), weight2, bias2)
+    hidden = F.linear(layer_norm(x, norm, eps).to(layers[0].weight.dtype), *layers[0])
+    out = F.linear(F.gelu(hidden), *layers[1])
     return x + out if add_input else out
 
 
@@ -120,7 +113,7 @@ def mixer_gates(means: Tensor, mixer: Mixer) -> Tensor:
 
 def norm_mixer(x: Tensor, norm: Layer, mixer: Mixer, eps: float, add_input: bool) -> Tensor:
     """LayerNorm and a CycleMixer, plus ``x`` if ``add_input``."""
-    normed, offsets = layer_norm(x, *norm, eps), mixer.offset_table()
+    normed, offsets = layer_norm(x, norm, eps), mixer.offset_table()
     branches = [F.linear(shift(normed, table), *layer) for table, layer in zip(offsets, mixer.branches, strict=True)]
     if mixer.gate:
         mixed = gated_sum(branches, mixer_gates(shifted_means(normed, offsets), mixer))

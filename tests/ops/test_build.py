@@ -48,7 +48,7 @@ def test_the_kernels_work_without_vector_instructions(tmp_path):
 
 def test_triton_kernels_compile_for_ampere_and_hopper(tmp_path):
     result = run("python", ROOT / "tests/ops/compile_triton.py", TRITON_INTERPRET=None, TRITON_CACHE_DIR=tmp_path)
-    assert result.stdout.split()[-1] == str(9 * 3 * 2)  # kernels x types x architectures
+    assert result.stdout.split()[-1] == str(7 * 3 * 2)  # kernels x types x architectures
 
 
 def test_a_truncated_library_is_built_again(tmp_path, monkeypatch):

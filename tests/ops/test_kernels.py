@@ -10,7 +10,7 @@ import torchvision
 from mmcyclemlp import ops
 from mmcyclemlp.ops import diagnostics, reference
 from mmcyclemlp.ops.backends import BACKENDS
-from mmcyclemlp.ops.composed import gates, linear, means, mlp, norm, shift
+from mmcyclemlp.ops.composed import linear, means, mlp, norm, shift
 from mmcyclemlp.ops.composed.kernels import kernels
 from mmcyclemlp.ops.cpu import mixer, mixer_backward, panels, patches, products
 from mmcyclemlp.ops.cpu.heads import resized_scores, roi_align, winograd
@@ -35,13 +35,10 @@ def op(name, x, *arguments):
 
 
 def layer_norm(x, weight, bias):
-    backend = BACKENDS.get(ops.backend_for(x))
-    return backend.layer_norm(x, Layer(weight, bias), 1e-5) if backend else reference.layer_norm(x, weight, bias, 1e-5)
+    return op("layer_norm", x, Layer(weight, bias), 1e-5)
 
 
 def norm_mlp(x, tensors, add_input):
-    if ops.backend_for(x) == "reference":
-        return reference.norm_mlp(x, *tensors, 1e-5, add_input)
     norm, *layers = map(Layer, tensors[::2], tensors[1::2])
     return op("norm_mlp", x, norm, layers, 1e-5, add_input)
 
@@ -60,10 +57,6 @@ def cases(batch, height, width, channels, stepsize):
         ),
         "shared": (lambda o, x, w: op("shift_linear", x, o, w, None, None), [x, (1, 7, 3 * channels)]),
         "unshifted": (lambda _, x, w, r: op("shift_linear", x, None, w, None, r), [x, (1, channels, channels), x]),
-        "gates": (
-            lambda _, *t: BACKENDS.get(ops.backend_for(t[0]), reference).gated_sum(t[:3], t[3]),
-            [x, x, x, (batch, 3, channels)],
-        ),
         "norm": (lambda _, *t: layer_norm(*t), [x, row, row]),
         "mlp": (lambda _, x, *p: norm_mlp(x, p, True), [x, *layers]),
         "mlp_alone": (lambda _, x, *p: norm_mlp(x, p, False), [x, *layers]),
@@ -220,7 +213,6 @@ def test_opcheck():
         shift.shift: (x, offsets[0], "cpp"),
         means.shifted_means: (x, offsets, "cpp"),
         linear.shift_linear: (x, offsets, leaf(2, 6, 18), leaf(2, 6), leaf(2, 4, 5, 6), "cpp"),
-        gates.gated_sum: (x, leaf(2, 4, 5, 6), leaf(2, 4, 5, 6), leaf(2, 3, 6), "cpp"),
         norm.layer_norm: (x, leaf(6), leaf(6), 1e-5, "cpp"),
         mlp.norm_mlp: (x, leaf(6), leaf(6), leaf(9, 6), leaf(9), leaf(6, 9), leaf(6), 1e-5, True, True, "cpp"),
         roi_align.roi_align: (x, torch.tensor([[1.0, 0, 0, 3, 3]]), 2, 1.0, 0),

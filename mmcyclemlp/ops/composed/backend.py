@@ -9,7 +9,7 @@ from torch import Tensor
 from .. import reference
 from ..autograd import call, is_recorded
 from ..reference import Layer, Mixer
-from . import gates, linear, means, mlp, norm, shift
+from . import linear, means, mlp, norm, shift
 from .kernels import Kernels, register_kernels
 
 _FOLD_PIXELS_PER_CHANNEL = 2  # Folding costs about as much as a product over 2C pixels saves.
@@ -48,16 +48,10 @@ class ComposedBackend:
         return call(norm.layer_norm, x, *layer, eps, self.name)
 
     def patch_conv(self, x: Tensor, layer: Layer, stride: int, padding: int) -> Tensor:
-        return reference.patch_conv(x, *layer, stride, padding)
+        return reference.patch_conv(x, layer, stride, padding)
 
     def shifted_means(self, x: Tensor, offsets: Tensor) -> Tensor:
         return call(means.shifted_means, x, offsets, self.name)
-
-    def gated_sum(self, branches: Sequence[Tensor], weights: Tensor) -> Tensor:
-        weights = weights.to(branches[0].dtype)
-        if len(branches) != 3 or any(branch.dtype != weights.dtype for branch in branches):
-            return reference.gated_sum(branches, weights)
-        return call(gates.gated_sum, *branches, weights, self.name)
 
     def norm_mlp(self, x: Tensor, norm: Layer, layers: Sequence[Layer], eps: float, add_input: bool) -> Tensor:
         tensors = (x, *norm, *layers[0], *layers[1])
@@ -70,7 +64,7 @@ class ComposedBackend:
         outputs = [self.linear(normed, *branch) for branch in zip(mixer.branches, mixer.offsets, strict=True)]
         if mixer.gate:
             pooled = torch.stack([output.mean((1, 2)) for output in outputs]).sum(0)
-            mixed = self.gated_sum(outputs, reference.gates_from(pooled, mixer))
+            mixed = reference.gated_sum(outputs, reference.gates_from(pooled, mixer))
         else:
             mixed = sum(outputs[1:], outputs[0])
         return self.linear(mixed, mixer.projection, residual=residual)

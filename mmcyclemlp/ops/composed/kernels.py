@@ -5,7 +5,7 @@ batch. ``offsets`` is (B, C, 2), int64: a (dy, dx) for each of B branches and C 
 """
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Protocol
 
 import torch
@@ -70,12 +70,6 @@ class Kernels(Protocol):
 
     def shifted_sums(self, x: Tensor, offsets: Tensor) -> Tensor:
         """The (N, B, C) spatial sums of the shifted copies."""
-
-    def gated_sum(self, branches: Sequence[Tensor], gates: Tensor, out: Tensor) -> None:
-        """The sum of three maps, weighted by the (N, 3, C) ``gates``."""
-
-    def gated_sum_backward(self, grad: Tensor, branch: Tensor, gate: Tensor, out: Tensor) -> Tensor:
-        """Write one branch's gradient to ``out``; return that of its (N, C) gate."""
 
     def norm(self, x: Tensor, weight: Tensor, bias: Tensor, eps: float, out: Tensor) -> None:
         """LayerNorm over the last axis."""

@@ -15,11 +15,6 @@ def shifted_means(x: Tensor, offsets: Tensor, backend: str) -> Tensor:
     return sums.div_(x.shape[1] * x.shape[2]).to(x.dtype)
 
 
-@shifted_means.register_fake
-def _(x: Tensor, offsets: Tensor, backend: str) -> Tensor:
-    return x.new_empty(x.shape[0], *offsets.shape[:2])
-
-
 def _stays_inside(size: int, offsets: Tensor) -> Tensor:
     """(B, size, C): whether each position is still on the map after the (B, C) shifts."""
     target = torch.arange(size, device=offsets.device)[:, None] - offsets[:, None]
@@ -36,4 +31,5 @@ def _gradient(grad: Tensor, needed: list[bool], x: Tensor, offsets: Tensor, back
     return [total]
 
 
+shifted_means.register_fake(lambda x, offsets, _: x.new_empty(x.shape[0], *offsets.shape[:2]))
 register_gradient(shifted_means, _gradient, lambda *inputs: reference.shifted_means(*inputs[:-1]))

@@ -40,15 +40,15 @@ def norm_mlp(
     gain, shift, bias1 = widened(norm_weight, x), widened(norm_bias, x), bias1.contiguous()
     for rows in tiles(len(flat), impl.tile_rows(width)):
         source, target = flat[rows], flat_out[rows]
-        normed, active = impl.scratch(0, x, *source.shape), impl.scratch(1, hidden, len(source), width)
+        normed, activations = impl.scratch(0, x, *source.shape), impl.scratch(1, hidden, len(source), width)
         impl.norm(source, gain, shift, eps, normed)
-        product = impl.multiply(normed.to(weight1.dtype), weight1.T, hidden[rows] if for_backward else active)
-        impl.gelu(product, bias1, active)
+        product = impl.multiply(normed.to(weight1.dtype), weight1.T, hidden[rows] if for_backward else activations)
+        impl.gelu(product, bias1, activations)
         if add_input:
             torch.add(source, bias2, out=target)
         else:
             target.copy_(bias2)
-        impl.multiply(active, weight2.T, target, add=True)
+        impl.multiply(activations, weight2.T, target, add=True)
     return out, hidden
 
 
@@ -81,14 +81,16 @@ def _backward(
     norm_grads, weight1_grad, bias1_grad, weight2_grad = (total.zero_() for total in grads[1:])
     for rows in tiles(len(flat), impl.tile_rows(2 * width)):
         source, upstream = flat[rows], flat_grad[rows].to(hidden.dtype)
-        normed, active = impl.scratch(0, x, *source.shape), impl.scratch(1, hidden, len(source), width)
-        delta = impl.multiply(upstream, weight2, impl.scratch(2, hidden, len(source), width))
-        bias1_grad += impl.gelu_backward(delta, hidden[rows], bias1, active)
+        normed, activations = impl.scratch(0, x, *source.shape), impl.scratch(1, hidden, len(source), width)
+        hidden_grad = impl.multiply(upstream, weight2, impl.scratch(2, hidden, len(source), width))
+        bias1_grad += impl.gelu_backward(hidden_grad, hidden[rows], bias1, activations)
         if train_weights:
             impl.norm(source, gain, shift, eps, normed)
-            impl.multiply(upstream.T, active, weight2_grad, add=True)
-            impl.multiply(delta.T, normed.to(delta.dtype), weight1_grad, add=True)
-        norm_grads += impl.norm_backward(impl.multiply(delta, weight1, normed), source, gain, eps, input_grad[rows])
+            impl.multiply(upstream.T, activations, weight2_grad, add=True)
+            impl.multiply(hidden_grad.T, normed.to(hidden_grad.dtype), weight1_grad, add=True)
+        norm_grads += impl.norm_backward(
+            impl.multiply(hidden_grad, weight1, normed), source, gain, eps, input_grad[rows]
+        )
         if add_input:
             input_grad[rows].add_(flat_grad[rows])
     return grads
@@ -102,7 +104,14 @@ def _gradient(grad: Tensor, needed: list[bool], *values: Any) -> list[Tensor | N
     return [input_grad, *norm_grads, *others, grad.flatten(0, -2).sum(0) if needed[6] else None]
 
 
+def specification(x: Tensor, *rest: Any) -> Tensor:
+    """``reference.norm_mlp`` with its layers flattened, as autograd holds them."""
+    *tensors, eps, add_input = rest
+    norm, *layers = map(reference.Layer, tensors[::2], tensors[1::2])
+    return reference.norm_mlp(x, norm, layers, eps, add_input)
+
+
 norm_mlp.register_fake(_empty_outputs)
 _backward.register_fake(_empty_grads)
-register_gradient(norm_mlp, _gradient, lambda *inputs: reference.norm_mlp(*inputs[:-2]))
+register_gradient(norm_mlp, _gradient, lambda *inputs: specification(*inputs[:-2]))
 register_autocast("norm_mlp", lowered=(3, 4, 5, 6))

@@ -40,4 +40,4 @@ def _gradient(
 
 layer_norm.register_fake(lambda x, *_: x.new_empty(x.shape))
 _backward.register_fake(lambda grad, x, *_: (x.new_empty(x.shape), x.new_empty(2, x.shape[-1], dtype=wide_dtype(x))))
-register_gradient(layer_norm, _gradient, lambda *inputs: reference.layer_norm(*inputs[:-1]))
+register_gradient(layer_norm, _gradient, lambda x, w, b, eps, _: reference.layer_norm(x, reference.Layer(w, b), eps))

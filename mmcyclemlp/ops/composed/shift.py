@@ -16,11 +16,6 @@ def shift(x: Tensor, offsets: Tensor, backend: str) -> Tensor:
     return out
 
 
-@shift.register_fake
-def _(x: Tensor, offsets: Tensor, backend: str) -> Tensor:
-    return x.new_empty(x.shape)
-
-
 def _setup(ctx: Any, inputs: tuple[Tensor, Tensor, str], output: Tensor) -> None:
     _, offsets, ctx.backend = inputs
     ctx.save_for_backward(offsets)
@@ -30,4 +25,5 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
     return shift(grad, -ctx.saved_tensors[0], ctx.backend), None, None
 
 
+shift.register_fake(lambda x, *_: x.new_empty(x.shape))
 shift.register_autograd(_backward, setup_context=_setup)

@@ -1,6 +1,5 @@
 """The C++ kernels behind the interface of ``composed.kernels.Kernels``."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -67,15 +66,3 @@ def shifted_sums(x: Tensor, offsets: Tensor) -> Tensor:
     rows = x.new_empty(*x.shape[:2], *offsets.shape[:2], dtype=wide_dtype(x))
     _library.shifted_row_sums.default(x, offsets.contiguous(), rows)
     return rows.sum(1)
-
-
-def gated_sum(branches: Sequence[Tensor], gates: Tensor, out: Tensor) -> None:
-    # Only small maps come here, and they stay in cache between ATen's passes.
-    weights = gates[:, :, None, None].unbind(1)
-    torch.mul(branches[0], weights[0], out=out).addcmul_(branches[1], weights[1]).addcmul_(branches[2], weights[2])
-
-
-def gated_sum_backward(grad: Tensor, branch: Tensor, gate: Tensor, out: Tensor) -> Tensor:
-    gate_grad = torch.mul(grad, branch, out=out).sum((1, 2), dtype=wide_dtype(out))
-    torch.mul(grad, gate[:, None, None], out=out)
-    return gate_grad

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import reference
 from ..autograd import differentiate, is_beyond_kernels, is_plain, is_recorded
 from ..composed.kernels import kernels, tiles
+from ..composed.mlp import specification
 from . import panels
 from .scratch import CACHE_LINE, scratch
 
@@ -39,7 +39,7 @@ class _NormMlp(torch.autograd.Function):
         hidden, x, *tensors = ctx.saved_tensors
         needed = ctx.needs_input_grad[2:]
         if is_beyond_kernels(grad) or not is_plain(grad):
-            return None, None, *differentiate(reference.norm_mlp, [x, *tensors], needed, grad, *ctx.settings)
+            return None, None, *differentiate(specification, [x, *tensors], needed, grad, *ctx.settings)
         rows = grad.contiguous().flatten(0, -2)
         input_grad, *grads = _gradients(rows, x.flatten(0, -2), tensors, hidden, needed[3] or needed[5], *ctx.settings)
         return None, None, input_grad.view(x.shape), *grads, rows.sum(0) if needed[6] else None

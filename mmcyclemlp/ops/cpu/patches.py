@@ -76,4 +76,4 @@ def _gradient(
 patch_conv.register_fake(_empty_output)
 _input_grad.register_fake(lambda grad, x, *_: x.new_empty(x.shape))
 _weight_grad.register_fake(lambda grad, x, weight, *_: weight.new_empty(weight.shape))
-register_gradient(patch_conv, _gradient, reference.patch_conv)
+register_gradient(patch_conv, _gradient, lambda x, w, b, *rest: reference.patch_conv(x, reference.Layer(w, b), *rest))

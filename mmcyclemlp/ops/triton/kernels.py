@@ -1,7 +1,6 @@
 """The Triton kernels behind the interface of ``composed.kernels.Kernels``. Products are left to cuBLAS."""
 
 import sys
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -93,18 +92,6 @@ def shifted_sums(x: Tensor, offsets: Tensor) -> Tensor:
         programs.shifted_sums, x, offsets.contiguous(), sums, tiling.pixels, tiling.tiles, *x.shape[1:3], B=len(offsets)
     )
     return sums.sum(1)
-
-
-def gated_sum(branches: Sequence[Tensor], gates: Tensor, out: Tensor) -> None:
-    tiling = _Tiling(out, by_image=True)
-    tiling.launch(programs.gated_sum, *branches, gates, out, tiling.pixels, tiling.tiles)
-
-
-def gated_sum_backward(grad: Tensor, branch: Tensor, gate: Tensor, out: Tensor) -> Tensor:
-    tiling = _Tiling(out, by_image=True)
-    sums = tiling.sums(1)
-    tiling.launch(programs.gated_sum_backward, grad, branch, gate, out, sums, tiling.pixels, tiling.tiles)
-    return sums.sum((1, 2))
 
 
 def norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float, out: Tensor) -> None:

@@ -7,12 +7,13 @@ and added up by the launcher: there are no atomics, so results are deterministic
 
 import triton
 import triton.language as tl
+from triton.language import constexpr
 
 _jit = triton.jit(do_not_specialize=["pixels", "height", "width", "start", "tiles"])
 
 
 @triton.jit
-def _tile(block, pixels, C: tl.constexpr, BLOCK_P: tl.constexpr, BLOCK_C: tl.constexpr):
+def _tile(block, pixels, C: constexpr, BLOCK_P: constexpr, BLOCK_C: constexpr):
     """A column of pixel numbers, a row of channels, and which of their pairs exist."""
     pixel = (block.to(tl.int64) * BLOCK_P + tl.arange(0, BLOCK_P))[:, None]
     channel = (tl.program_id(1) * BLOCK_C + tl.arange(0, BLOCK_C))[None, :]
@@ -20,7 +21,7 @@ def _tile(block, pixels, C: tl.constexpr, BLOCK_P: tl.constexpr, BLOCK_C: tl.con
 
 
 @triton.jit
-def _neighbour(offsets, pixel, channel, height, width, sign: tl.constexpr, C: tl.constexpr):
+def _neighbour(offsets, pixel, channel, height, width, sign: constexpr, C: constexpr):
     """The pixel at each channel's offset (or its opposite), and whether that is on the map."""
     dy = sign * tl.load(offsets + 2 * channel, channel < C, other=0)
     dx = sign * tl.load(offsets + 2 * channel + 1, channel < C, other=0)
@@ -37,11 +38,11 @@ def spread(
     height,
     width,
     start,
-    B: tl.constexpr,
-    C: tl.constexpr,
-    WIDE: tl.constexpr,
-    BLOCK_P: tl.constexpr,
-    BLOCK_C: tl.constexpr,
+    B: constexpr,
+    C: constexpr,
+    WIDE: constexpr,
+    BLOCK_P: constexpr,
+    BLOCK_C: constexpr,
 ):
     pixel, channel, exists = _tile(tl.program_id(0), pixels, C, BLOCK_P, BLOCK_C)
     for b in tl.static_range(B):
@@ -59,11 +60,11 @@ def collect(
     pixels,
     height,
     width,
-    B: tl.constexpr,
-    C: tl.constexpr,
-    WIDE: tl.constexpr,
-    BLOCK_P: tl.constexpr,
-    BLOCK_C: tl.constexpr,
+    B: constexpr,
+    C: constexpr,
+    WIDE: constexpr,
+    BLOCK_P: constexpr,
+    BLOCK_C: constexpr,
 ):
     pixel, channel, exists = _tile(tl.program_id(0), pixels, C, BLOCK_P, BLOCK_C)
     total = tl.zeros((BLOCK_P, BLOCK_C), WIDE)
@@ -74,15 +75,7 @@ def collect(
 
 
 @triton.jit
-def _image_tile(pixels, tiles, C: tl.constexpr, BLOCK_P: tl.constexpr, BLOCK_C: tl.constexpr):
-    """``_tile`` for kernels whose tiles stay within one image of ``pixels`` pixels."""
-    image = (tl.program_id(0) // tiles).to(tl.int64)
-    pixel, channel, exists = _tile(tl.program_id(0) % tiles, pixels, C, BLOCK_P, BLOCK_C)
-    return image, image * pixels + pixel, channel, exists
-
-
-@triton.jit
-def _store_sum(sums, slot, count: tl.constexpr, values, channel, C: tl.constexpr):
+def _store_sum(sums, slot, count: constexpr, values, channel, C: constexpr):
     """Write a tile's sum over its pixels to ``sums[program, slot]`` of (programs, count, C)."""
     row = tl.program_id(0).to(tl.int64) * count + slot
     tl.store(sums + row * C + channel, tl.sum(values, 0)[None, :], channel < C)
@@ -97,73 +90,30 @@ def shifted_sums(
     tiles,
     height,
     width,
-    B: tl.constexpr,
-    C: tl.constexpr,
-    WIDE: tl.constexpr,
-    BLOCK_P: tl.constexpr,
-    BLOCK_C: tl.constexpr,
+    B: constexpr,
+    C: constexpr,
+    WIDE: constexpr,
+    BLOCK_P: constexpr,
+    BLOCK_C: constexpr,
 ):
-    _, pixel, channel, exists = _image_tile(pixels, tiles, C, BLOCK_P, BLOCK_C)
+    """Each program's tile stays within one image, of ``pixels`` pixels."""
+    pixel, channel, exists = _tile(tl.program_id(0) % tiles, pixels, C, BLOCK_P, BLOCK_C)
+    pixel += (tl.program_id(0) // tiles).to(tl.int64) * pixels
     values = tl.load(x + pixel * C + channel, exists, other=0).to(WIDE)
     for b in tl.static_range(B):
         _, is_read = _neighbour(offsets + 2 * b * C, pixel, channel, height, width, -1, C)
         _store_sum(sums, b, B, tl.where(is_read, values, 0), channel, C)
 
 
-@_jit
-def gated_sum(
-    first,
-    second,
-    third,
-    gates,
-    out,
-    pixels,
-    tiles,
-    C: tl.constexpr,
-    WIDE: tl.constexpr,
-    BLOCK_P: tl.constexpr,
-    BLOCK_C: tl.constexpr,
-):
-    image, pixel, channel, exists = _image_tile(pixels, tiles, C, BLOCK_P, BLOCK_C)
-    at, gate = pixel * C + channel, gates + image * 3 * C + channel
-    total = tl.load(first + at, exists).to(WIDE) * tl.load(gate, channel < C).to(WIDE)
-    total += tl.load(second + at, exists).to(WIDE) * tl.load(gate + C, channel < C).to(WIDE)
-    total += tl.load(third + at, exists).to(WIDE) * tl.load(gate + 2 * C, channel < C).to(WIDE)
-    tl.store(out + at, total, exists)
-
-
-@_jit
-def gated_sum_backward(
-    grad,
-    branch,
-    gate,
-    out,
-    sums,
-    pixels,
-    tiles,
-    C: tl.constexpr,
-    WIDE: tl.constexpr,
-    BLOCK_P: tl.constexpr,
-    BLOCK_C: tl.constexpr,
-):
-    image, pixel, channel, exists = _image_tile(pixels, tiles, C, BLOCK_P, BLOCK_C)
-    at = pixel * C + channel
-    upstream = tl.load(grad + at, exists, other=0).to(WIDE)
-    tl.store(out + at, upstream * tl.load(gate + image * C + channel, channel < C).to(WIDE), exists)
-    _store_sum(sums, 0, 1, upstream * tl.load(branch + at, exists, other=0).to(WIDE), channel, C)
-
-
 @triton.jit
-def _standardised(values, exists, eps, C: tl.constexpr):
+def _standardised(values, exists, eps, C: constexpr):
     centred = tl.where(exists, values - tl.sum(values, 1)[:, None] / C, 0)
     scale = 1 / tl.sqrt(tl.sum(centred * centred, 1)[:, None] / C + eps)
     return centred * scale, scale
 
 
 @_jit
-def norm(
-    x, weight, bias, out, eps, pixels, C: tl.constexpr, WIDE: tl.constexpr, BLOCK_P: tl.constexpr, BLOCK_C: tl.constexpr
-):
+def norm(x, weight, bias, out, eps, pixels, C: constexpr, WIDE: constexpr, BLOCK_P: constexpr, BLOCK_C: constexpr):
     pixel, channel, exists = _tile(tl.program_id(0), pixels, C, BLOCK_P, BLOCK_C)
     unit, _ = _standardised(tl.load(x + pixel * C + channel, exists, other=0).to(WIDE), exists, eps, C)
     result = unit * tl.load(weight + channel, channel < C) + tl.load(bias + channel, channel < C)
@@ -172,17 +122,7 @@ def norm(
 
 @_jit
 def norm_backward(
-    grad,
-    x,
-    weight,
-    out,
-    sums,
-    eps,
-    pixels,
-    C: tl.constexpr,
-    WIDE: tl.constexpr,
-    BLOCK_P: tl.constexpr,
-    BLOCK_C: tl.constexpr,
+    grad, x, weight, out, sums, eps, pixels, C: constexpr, WIDE: constexpr, BLOCK_P: constexpr, BLOCK_C: constexpr
 ):
     pixel, channel, exists = _tile(tl.program_id(0), pixels, C, BLOCK_P, BLOCK_C)
     at = pixel * C + channel
@@ -196,14 +136,14 @@ def norm_backward(
 
 
 @triton.jit
-def _biased(hidden, bias, at, channel, exists, C: tl.constexpr, WIDE: tl.constexpr):
+def _biased(hidden, bias, at, channel, exists, C: constexpr, WIDE: constexpr):
     """The GELU's argument, and the normal distribution function there."""
     z = tl.load(hidden + at, exists, other=0).to(WIDE) + tl.load(bias + channel, channel < C, other=0).to(WIDE)
     return z, 0.5 + 0.5 * tl.erf(z * 0.7071067811865476)
 
 
 @_jit
-def gelu(hidden, bias, out, pixels, C: tl.constexpr, WIDE: tl.constexpr, BLOCK_P: tl.constexpr, BLOCK_C: tl.constexpr):
+def gelu(hidden, bias, out, pixels, C: constexpr, WIDE: constexpr, BLOCK_P: constexpr, BLOCK_C: constexpr):
     pixel, channel, exists = _tile(tl.program_id(0), pixels, C, BLOCK_P, BLOCK_C)
     z, below = _biased(hidden, bias, pixel * C + channel, channel, exists, C, WIDE)
     tl.store(out + pixel * C + channel, z * below, exists)
@@ -211,16 +151,7 @@ def gelu(hidden, bias, out, pixels, C: tl.constexpr, WIDE: tl.constexpr, BLOCK_P
 
 @_jit
 def gelu_backward(
-    grad,
-    hidden,
-    bias,
-    out,
-    sums,
-    pixels,
-    C: tl.constexpr,
-    WIDE: tl.constexpr,
-    BLOCK_P: tl.constexpr,
-    BLOCK_C: tl.constexpr,
+    grad, hidden, bias, out, sums, pixels, C: constexpr, WIDE: constexpr, BLOCK_P: constexpr, BLOCK_C: constexpr
 ):
     pixel, channel, exists = _tile(tl.program_id(0), pixels, C, BLOCK_P, BLOCK_C)
     at = pixel * C + channel
