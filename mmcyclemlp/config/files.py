@@ -65,9 +65,14 @@ def _names_after_recipe(path: Path) -> set[str] | None:
     return {getattr(node, "id", None) or getattr(node, "attr", "") for node in nodes}
 
 
+def is_stock(path: Path) -> bool:
+    """Whether a config file comes with mmdet, mmseg or mmpretrain."""
+    return ".mim" in path.parts and path.parts[path.parts.index(".mim") - 1] != "mmcyclemlp"
+
+
 def _mark_new_values(filename: str, settings: dict) -> dict:
     path, length = Path(filename), length_in(settings.get("train_cfg"))
-    if ".mim" in path.parts and path.parts[path.parts.index(".mim") - 1] != "mmcyclemlp":
+    if is_stock(path):
         return _marked(settings, Origin(Author.STOCK, length=length))
     wrote_length = length is not None and not isinstance(settings["train_cfg"][length.key], _Marked)
     yours = Origin(Author.YOU, path.name, length if wrote_length else None)

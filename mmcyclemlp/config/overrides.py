@@ -8,7 +8,7 @@ from typing import Any
 
 from ..compat.config import Config
 from ..errors import InputError
-from .files import ConfigSource, load_config, statements
+from .files import ConfigSource, is_stock, load_config, statements
 from .origins import CFG_OPTIONS, is_yours, written_by
 from .settings import lookup, task_of
 
@@ -53,7 +53,7 @@ def _refuse_unread_override(config: Config, key: str) -> None:
 def refuse_unread_lines(config: Config) -> None:
     """Refuse a line such as ``epochs = 3`` in a config that inherits another: it would change nothing."""
     path = Path(config.filename or "")
-    body = statements(path) if path.is_file() else []
+    body = statements(path) if path.is_file() and not is_stock(path) else []
     names = [node for statement in body for node in ast.walk(statement) if isinstance(node, ast.Name)]
     assigned = {name.id for name in names if isinstance(name.ctx, ast.Store)}
     unread = assigned - {name.id for name in names if isinstance(name.ctx, ast.Load)}

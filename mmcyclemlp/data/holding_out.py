@@ -41,7 +41,12 @@ def hold_out(
 
     A new run holds out the tenth whose ``names`` hash lowest. A checkpoint is tested and resumed by its record.
     """
-    if not request.training and (request.options.val_dir or request.options.val_ann):
+    if request.options.val_dir or request.options.val_ann:
+        if request.training:
+            raise InputError(
+                f"{request.options.root}: --val-dir names images, but the labels have no validation split. Name their "
+                "labels with --val-ann, or drop --val-dir to hold out a tenth of the training images."
+            )
         return {"val": list(items)}, None
     held_out = _recorded(names, request)
     if held_out is None and not request.training:

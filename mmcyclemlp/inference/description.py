@@ -11,7 +11,7 @@ from ..checkpoints import read_checkpoint
 from ..compat.config import Config, dicts_in
 from ..compat.imports import import_datasets
 from ..config.files import ConfigSource, config_from
-from ..config.origins import CHECKPOINT, has_yours, is_yours, origin_of, origins_in, written_by, you
+from ..config.origins import CFG_OPTIONS, CHECKPOINT, has_yours, is_yours, origin_of, origins_in, written_by, you
 from ..config.overrides import configure
 from ..config.settings import class_count, lookup, preprocessor_of, resize_heads, task_of
 from ..config.sizes import align_test_pipelines, describe_size, pipeline_of, set_image_size
@@ -20,6 +20,7 @@ from ..config.table import Setting, setting
 from ..errors import InputError
 
 _NORMALISING_KEYS = ("mean", "std", "bgr_to_rgb", "rgb_to_bgr", "to_rgb", "pad_size_divisor", "pad_value")
+_NAME_THE_CONFIG = "before the checkpoint, on the command line or in Python (predict takes it as --config)"
 
 
 @dataclass
@@ -36,9 +37,9 @@ class Description:
 def _stored_config(stored: dict[str, Any], source: str) -> Config:
     parts = {key: stored[key] for key in ("default_scope", "model", "data_preprocessor") if stored.get(key)}
     if "model" not in parts:
-        raise InputError(f"{source}: it holds no config. Name one with --config (in Python, the first argument).")
+        raise InputError(f"{source}: it holds no config. Name one {_NAME_THE_CONFIG}.")
     parts["test_dataloader"] = {"dataset": {"pipeline": pipeline_of(stored, "test")}}
-    return config_from(trusted(parts, source, "name the config with --config"), CHECKPOINT)
+    return config_from(trusted(parts, source, f"name its config {_NAME_THE_CONFIG}"), CHECKPOINT)
 
 
 def adopt(part: Any, stored: Any, keys: Any) -> None:
@@ -49,8 +50,19 @@ def adopt(part: Any, stored: Any, keys: Any) -> None:
                 part[key] = stored[key]
 
 
+def _adopt_backbone_size(backbone: Any, stored: Any) -> None:
+    """Our backbones' ``img_size`` shapes their weights, so like the class count it outranks a config file."""
+    kind = lookup(backbone, "type")
+    if "mmcyclemlp." not in str(kind) or kind != lookup(stored, "type"):
+        return
+    if origin_of(backbone, "img_size") != CFG_OPTIONS:
+        backbone.pop("img_size", None)
+        adopt(backbone, stored, ["img_size"])
+
+
 def adopt_model_settings(config: Config, stored: dict[str, Any]) -> None:
-    """Normalise images, and cut off detections, as the checkpoint's run did."""
+    """Size the backbone, normalise images, and cut off detections, as the checkpoint's run did."""
+    _adopt_backbone_size(lookup(config, "model.backbone"), lookup(stored, "model.backbone"))
     adopt(config, stored, ["image_white_level"])
     adopt(preprocessor_of(config), preprocessor_of(stored), _NORMALISING_KEYS)
     for key in ("", ".nms", ".rpn", ".rpn.nms", ".rcnn", ".rcnn.nms"):

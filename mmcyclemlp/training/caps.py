@@ -18,13 +18,17 @@ def _raise_to(part: dict | None, key: str, least: int) -> None:
         part[key] = least
 
 
-def fit_detection_caps(config: Config, data: DataSet | None) -> list[Setting]:
-    """Raise the caps that the user left alone. Data with at most 100 objects an image keeps COCO's protocol."""
+def fit_detection_caps(config: Config, data: DataSet | None, most_in_run: int = 0) -> list[Setting]:
+    """Raise the caps that the user left alone. Data with at most 100 objects an image keeps COCO's protocol.
+
+    A test reads no training split, so ``most_in_run`` gives the count that the run's caps were fitted to.
+    """
     limits = lookup(config, "model.test_cfg")
     final = limits and limits.get("rcnn", limits)
     if task_of(config) != "det" or not isinstance(final, dict) or "max_per_img" not in final:
         return []
     most = max(split.most_objects for split in data.splits.values()) if data else 0
+    most = max(most, most_in_run)
     needed = _COCOS_CAP * math.ceil(_HEADROOM * most / _COCOS_CAP) if most > _COCOS_CAP else 0
     with written_by(fitted(f"an image has {most} objects")):
         _raise_to(final, "max_per_img", needed)

@@ -1,6 +1,7 @@
 """Point a config at a user's data, after checking it."""
 
 import dataclasses
+import functools
 import re
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from ..data.splits import DataOptions, DataSet, Request
 from ..errors import InputError, some
 from ..results.drawing import palette
 from ..system import without_garbage_collection
+from .data_flags import read_as_recorded, with_recorded_flags
 
 # These describe the recipe's own data set, and must not leak onto another.
 LOCATION_KEYS = (
@@ -113,10 +115,12 @@ def _read(config: Config, request: Request) -> DataSet:
     match task_of(config):
         case "det":
             filters = request.training and _dataset(config, "train").get("filter_cfg")
-            return detection.read(request, _needs_masks(config), filters or {})
+            data = detection.read(request, _needs_masks(config), filters or {})
         case "seg":
-            return segmentation.read(request)
-    return classification.read(request)
+            data = segmentation.read(request)
+        case _:
+            data = classification.read(request)
+    return dataclasses.replace(data, options=request.options, is_subset=request.subset)
 
 
 def _apply(config: Config, data: DataSet, request: Request, loaders: list[tuple[str, str]]) -> None:
@@ -134,7 +138,7 @@ def _apply(config: Config, data: DataSet, request: Request, loaders: list[tuple[
             dataset.pop(key, None)
         dataset.update(
             split.dataset,
-            metainfo={**(dataset.get("metainfo", {}) if request.subset else {}), **data.metainfo, **colours},
+            metainfo={**(dataset.get("metainfo", {}) if data.is_subset else {}), **data.metainfo, **colours},
         )
         if task_of(config) == "det" and not _needs_masks(config):  # Then the checked labels have none.
             for step in dicts_in(dataset.get("pipeline")):
@@ -168,8 +172,11 @@ def _in_configs_own_folder(config: Config, request: Request, prefix: str) -> Req
     return dataclasses.replace(request, options=options, is_ade20k=dataset.type == "ADE20KDataset")
 
 
-def attach_data(config: Config, request: Request) -> DataSet | None:
-    """Check the data and write it into ``config``. Returns ``None`` for data sets that we only locate."""
+def attach_data(config: Config, request: Request, record: dict[str, Any] | None = None) -> DataSet | None:
+    """Check the data and write it into ``config``. Returns ``None`` for data sets that we only locate.
+
+    ``record`` is the data record of the run that is tested or resumed.
+    """
     loaders = _loaders(config, request.training)
     for name in _UNUSED_FLAGS[task_of(config)]:
         if getattr(request.options, name):
@@ -189,13 +196,13 @@ def attach_data(config: Config, request: Request) -> DataSet | None:
     else:
         datasets = [_dataset(config, prefix) for _, prefix in loaders]
         kind = datasets[0].type.rpartition(".")[2]
-        if kind not in _READERS or (kind == "ImageNet" and _is_imagenet(request)):
+        if kind not in _READERS or (kind == "ImageNet" and _is_imagenet(with_recorded_flags(request, record))):
             _move_root(config, request, loaders)
             if kind == "ImageNet":
                 paths = [path for split in request.splits for path in list_images(request.options.root / split)]
                 check_images(paths, [None] * len(paths), request.decode)
             return None
-    data = dataclasses.replace(_read(config, request), options=request.options, is_subset=request.subset)
+    data = read_as_recorded(functools.partial(_read, config), request, record)
     _apply(config, data, request, loaders)
     held_out = " (held out, as the data has no validation split)" * bool(data.held_out)
     sizes = " and ".join(f"{split.size} {name}" for name, split in data.splits.items())

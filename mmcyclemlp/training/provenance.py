@@ -8,6 +8,7 @@ from ..config.settings import lookup, task_of
 from ..data.splits import DataSet
 from ..errors import InputError
 from ..inference.description import Description
+from .data_flags import recorded_options, validation_digest
 from .datasets import LOCATION_KEYS
 
 # Data set types that read only images, JSON and text. CIFAR's check the sums of their pickles before they open them.
@@ -30,10 +31,12 @@ def data_record(config: Config, found: DataSet | None, inherited: dict[str, Any]
         return None
     return {
         "files": _annotation_files(config),
-        "options": found.options.as_record(),
+        "options": recorded_options(found.options),
         "subset": found.is_subset,
         "trained_on": found.trained_on,
+        "validated_on": validation_digest(found),
         "held_out": found.held_out,
+        "most_objects": max(split.most_objects for split in found.splits.values()),
     }
 
 

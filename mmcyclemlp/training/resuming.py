@@ -6,15 +6,39 @@ from typing import Any
 from ..checkpoints import read_checkpoint
 from ..compat.config import Config
 from ..config.files import length_in
-from ..config.origins import CHECKPOINT, has_yours, is_yours, written_by
-from ..config.settings import lookup
-from ..config.sizes import set_image_size
+from ..config.origins import CHECKPOINT, has_yours, is_yours, origin_of, written_by
+from ..config.settings import lookup, task_of
+from ..config.sizes import describe_size, set_image_size
 from ..config.stored import known_data, stored_settings
 from ..data.splits import DataSet
 from ..errors import InputError, some
 from ..inference.description import adopt, adopt_model_settings
 
 _START_ANEW = "To start a new run from its weights, drop --resume and set --cfg-options load_from=FILE."
+_OVERRIDABLE_KEYS = (
+    "train_cfg.max_epochs",
+    "train_cfg.max_iters",
+    "optim_wrapper.optimizer.lr",
+    "global_batch_size",
+    "train_dataloader.batch_size",
+    "image_white_level",
+)
+
+
+def _is_overridden(config: Config, written: Config, key: str) -> bool:
+    return is_yours(config, key) and origin_of(config, key) != origin_of(written, key)
+
+
+def _training_size(config: Config) -> str:
+    return describe_size(config.train_dataloader.dataset, task_of(config))[0]
+
+
+def replaced_values(config: Config, written: Config, img_size: int | None) -> dict[str, Any]:
+    """What the file, ``written``, says wherever a flag or ``--cfg-options`` has overridden it."""
+    replaced = {key: lookup(written, key) for key in _OVERRIDABLE_KEYS if _is_overridden(config, written, key)}
+    if img_size and lookup(written, "train_dataloader.dataset"):
+        replaced["img_size"] = _training_size(written)
+    return replaced
 
 
 @dataclass
@@ -42,21 +66,35 @@ class EarlierRun:
         at_once = processes * self.stored["train_dataloader"]["batch_size"]
         return at_once * passes if passes == max(1, round(target / at_once)) else target
 
-    def lend_settings(self, config: Config, processes: int) -> None:
-        """Give ``config`` the run's values wherever the user has set none."""
+    def overrides_in_force(self, written: Config) -> dict[str, Any]:
+        """The run's ``replaced_values`` that the file still has. One that was edited since outranks the run's flag."""
+        replaced = lookup(self.stored, "run_record.replaced_values") or {}
+        now = {key: lookup(written, key) for key in _OVERRIDABLE_KEYS}
+        if lookup(written, "train_dataloader.dataset"):
+            now["img_size"] = _training_size(written)
+        return {key: value for key, value in replaced.items() if now.get(key) == value}
+
+    def lend_settings(self, config: Config, written: Config, img_size: int | None, processes: int) -> None:
+        """Give ``config`` the run's values wherever the user has set none, or the run's flags overrode them."""
+        in_force = self.overrides_in_force(written)
+        for key in _OVERRIDABLE_KEYS:
+            if key in in_force and not _is_overridden(config, written, key):
+                with written_by(CHECKPOINT):
+                    config.merge_from_dict({key: lookup(self.stored, key)})
         if self.seed is not None:  # The samplers take it before mmengine would restore it.
             config.merge_from_dict({"randomness.seed": self.seed})
         if length := length_in(config.train_cfg):
             adopt(config.train_cfg, self.stored.get("train_cfg"), [length.key])
         adopt(config.optim_wrapper.get("optimizer"), lookup(self.stored, "optim_wrapper.optimizer"), ["lr"])
         adopt(config.train_dataloader, self.stored.get("train_dataloader"), ["batch_size"])
-        adopt_model_settings(config, self.stored)
         if self.stored.get("micro_batches") and not is_yours(config, "global_batch_size"):
             with written_by(CHECKPOINT):
                 config.global_batch_size = self.global_batch(processes)
         size = lookup(self.stored, "run_record.img_size")
-        if size and not has_yours(lookup(config, "train_dataloader.dataset.pipeline")):
+        is_as_then = "img_size" in in_force and in_force["img_size"] == _training_size(config)
+        if size and not img_size and (is_as_then or not has_yours(lookup(config, "train_dataloader.dataset.pipeline"))):
             set_image_size(config, size, CHECKPOINT)
+        adopt_model_settings(config, self.stored)
 
     def require_same_data(self, data: DataSet) -> None:
         then, now = list(self.known.get("classes") or ()), data.metainfo["classes"]

@@ -22,7 +22,7 @@ from .datasets import attach_data
 from .execute import save_outputs
 from .launch import Processes, launch, world_size
 from .provenance import data_record
-from .resuming import EarlierRun
+from .resuming import EarlierRun, replaced_values
 from .settings import Flags, apply_flags, device_setting, fit_run, match_normalisation_to_weights
 from .work_dir import absolute, choose_work_dir, claimed, set_aside
 
@@ -100,11 +100,15 @@ def train(
     is_first = int(os.environ.get("RANK", 0)) == 0 and (processes is None or processes.node_rank == 0)
     with claimed(work_dir, resume_from, overwrite) if is_first else contextlib.nullcontext():
         earlier = EarlierRun.read(resume_from) if resume_from else None
+        replaced = replaced_values(cfg, written, img_size)
         if earlier:
-            earlier.lend_settings(cfg, world)
+            earlier.lend_settings(cfg, written, img_size, world)
+            replaced |= earlier.overrides_in_force(written)
+            if "run_record" in written:  # The user's own file is not read now, so what is known of it still holds.
+                replaced |= lookup(earlier.stored, "run_record.replaced_values") or {}
         request = Request(data, training=True, out_dir=work_dir / "data", known=earlier.known if earlier else {})
         record = copy.deepcopy(cfg.get("run_record")) or {}
-        found = attach_data(cfg, request)
+        found = attach_data(cfg, request, lookup(earlier.stored, "run_record.data") if earlier else None)
         if earlier and found:
             earlier.require_same_data(found)
         total, rows = fit_run(cfg, flags, found, world, chosen.type == "cuda")
@@ -117,6 +121,8 @@ def train(
         rows.append(device_setting(cfg, chosen, device, world))
         cfg.run_record = {
             "settings": [list(row) for row in rows],
+            "work_dir": str(work_dir),
+            "replaced_values": replaced,
             "global_batch_size": total,
             "img_size": img_size or (lookup(earlier.stored, "run_record.img_size") if earlier else None),
             "data": data_record(cfg, found, record.get("data")),

@@ -1,6 +1,7 @@
 """From a user's flags to the settings that run, and the table that shows who set each."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from mmengine.registry import DATASETS, DefaultScope
@@ -74,15 +75,25 @@ def match_normalisation_to_weights(config: Config) -> list[Setting]:
     return [setting("normalisation", "ImageNet's", [fitted("to the starting weights")])]
 
 
-def _training_images(config: Config, data: DataSet | None) -> int | None:
-    dataset = config.train_dataloader.dataset
+def _known_size(dataset: dict[str, Any], data: DataSet | None) -> int | None:
+    """A data set's length, if that is known without building it."""
+    if str(dataset.get("type")).endswith("RepeatDataset"):
+        once = _known_size(dataset["dataset"], data)
+        return once and once * dataset["times"]
     if (indices := dataset.get("indices")) is not None:
         return abs(indices) if isinstance(indices, int) else len(indices)
-    if data is not None:
-        return data.splits["train"].size
+    is_wrapper = "dataset" in dataset or "datasets" in dataset
+    return None if data is None or is_wrapper else data.splits["train"].size
+
+
+def _training_images(config: Config, data: DataSet | None) -> int | None:
+    """The images of one epoch, with those that a wrapper repeats."""
+    dataset = config.train_dataloader.dataset
+    if (size := _known_size(dataset, data)) is not None:
+        return size
     length = length_in(config.train_cfg)
     origin = length and origin_of(config, f"train_cfg.{length.key}")
-    if origin is None or origin.author in (Author.RECIPE, Author.STOCK):
+    if data is None and (origin is None or origin.author in (Author.RECIPE, Author.STOCK)):
         return None  # Nothing depends on the count, and listing ImageNet takes a while.
     import_datasets(config.default_scope)
     with DefaultScope.overwrite_default_scope(config.default_scope):

@@ -16,7 +16,7 @@ from ..config.stored import known_data
 from ..config.table import show_settings
 from ..data.splits import DataOptions, Request
 from ..errors import InputError
-from ..inference.description import Description, describe, preprocessing_settings
+from ..inference.description import Description, adopt, describe, preprocessing_settings
 from ..paths import CONFIGS
 from .batch import require_single_test_images
 from .caps import fit_detection_caps
@@ -48,19 +48,21 @@ def _default_work_dir(checkpoint: str | Path) -> Path:
     return folder if latest_checkpoint(folder) else Path("work_dirs", Path(checkpoint).stem)
 
 
-def _point_at_the_runs_data(description: Description, request: Request) -> Request:
+def _point_at_the_runs_data(description: Description, request: Request, record: dict[str, Any]) -> Request:
     """Without a config, test on the data that the run validated on, unless the user names other data."""
     config, options = description.config, request.options
     dataset = config.test_dataloader.dataset
-    record = lookup(description.stored, "run_record.data") or {}
-    is_users = any(is_yours(dataset, key) for key in ("type", "data_root", "ann_file"))
-    if record.get("options") and not (options.names_a_place or is_users):
-        given = {name: value for name, value in vars(options).items() if value}
-        recorded = {name: value for name, value in record["options"].items() if name in vars(options)}
-        return dataclasses.replace(request, options=DataOptions(**recorded | given), subset=record["subset"])
-    if not (is_users or record.get("options")):
+    if any(is_yours(dataset, key) for key in ("type", "data_root", "ann_file")):
+        return request
+    if not options.names_a_place:
+        adopt(dataset, lookup(description.stored, "val_dataloader.dataset"), ["indices"])
+    if not record:
         stored_location(config, description, required=not options.names_a_place)
-    return request
+        return request
+    root = record["options"]["data_root"]
+    if options.data_root or (options.names_a_place and not Path(root).is_dir()):
+        return request
+    return dataclasses.replace(request, options=dataclasses.replace(options, data_root=root))
 
 
 def _augment_at_test_time(config: Config) -> None:
@@ -112,8 +114,17 @@ def test(
 
     known = known_data(description.meta, description.stored)
     request = Request(data, training=False, out_dir=folder / "data", known=known)
-    found = attach_data(cfg, _point_at_the_runs_data(description, request) if config is None else request)
-    rows = preprocessing_settings(cfg) + fit_detection_caps(cfg, found)
+    record = lookup(description.stored, "run_record.data") or {}
+    if config is None:
+        request = _point_at_the_runs_data(description, request, record)
+    found = attach_data(cfg, request, record)
+    repeats_validation = request.options.data_root and not data.names_a_place
+    if repeats_validation and found and record.get("held_out") and not found.held_out:
+        raise InputError(
+            f"{request.options.root}: it has been split since the run, so its validation images may be training "
+            "images. To test on them anyway, name the folder with --data-root."
+        )
+    rows = preprocessing_settings(cfg) + fit_detection_caps(cfg, found, record.get("most_objects", 0))
     show_settings([*rows, device_setting(cfg, chosen, device, world)])
     if tta:
         _augment_at_test_time(cfg)

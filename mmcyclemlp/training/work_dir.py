@@ -7,12 +7,15 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 from mmengine.logging import print_log
 
 from ..checkpoints import forget_latest, latest_checkpoint
-from ..compat.config import Config
+from ..compat.config import Config, dicts_in
+from ..config.origins import CFG_OPTIONS, origin_of, written_by, you
+from ..config.settings import lookup
 from ..errors import InputError, some
 
 _CHECKPOINTS = ("epoch_*.pth", "iter_*.pth", "best_*.pth", "interrupted_*.pth")
@@ -23,8 +26,32 @@ def absolute(source: str | Path) -> str:
     return str(source) if "://" in str(source) else str(Path(source).expanduser().absolute())
 
 
+def _moved(value: Any, old: Path, new: Path) -> Any:
+    """A path into ``old``, or a list of them, as it is in ``new``."""
+    if isinstance(value, list):
+        return [_moved(item, old, new) for item in value]
+    if isinstance(value, str) and Path(value).is_relative_to(old):
+        path = new / Path(value).relative_to(old)
+        return str(path) if path.exists() else value
+    return value
+
+
+def _follow_saved_config(config: Config) -> None:
+    """A saved config that was moved or copied with its checkpoints means the folder that it is in now."""
+    old, file = lookup(config, "run_record.work_dir"), Path(config.filename or "").absolute()
+    if not (old and file.is_file() and latest_checkpoint(file.parent)):
+        return
+    for part in dicts_in(config):
+        for key, value in list(part.items()):
+            origin, moved = origin_of(part, str(key)), _moved(value, Path(old), file.parent)
+            if origin != CFG_OPTIONS and isinstance(value, str | list) and moved != value:
+                with written_by(origin or you(file.name)):
+                    part[key] = moved
+
+
 def choose_work_dir(config: Config, given: str | Path | None) -> Path:
     """Settle the config's ``work_dir``."""
+    _follow_saved_config(config)
     default = Path("work_dirs", Path(config.filename or "run").stem)
     config.work_dir = absolute(given or config.get("work_dir") or default)
     return Path(config.work_dir)
