@@ -54,10 +54,14 @@ def child(folder: Path | None, names: Iterable[str]) -> Path | None:
     return next((present[name.lower()] for name in names if name.lower() in present), None)
 
 
-def split_of(name: str) -> str | None:
-    """The split that a name such as ``instances_val2017.json`` speaks of."""
-    words = re.findall("[a-z]+", name.lower())
-    return next((split for split, names in SPLIT_NAMES.items() if any(word in names for word in words)), None)
+def split_of(path: str) -> str | None:
+    """The split that a path speaks of. The innermost name decides: ``training_data/val2017`` is for validation."""
+    for part in reversed(Path(path).parts):
+        words = re.findall("[a-z]+", part.lower())
+        for split, names in SPLIT_NAMES.items():
+            if any(word in names for word in words):
+                return split
+    return None
 
 
 def contents(folder: Path) -> str:

@@ -1,6 +1,7 @@
 """The mmseg data set for the pair lists that ``masks.read`` writes."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,16 @@ from mmseg.datasets import BaseSegDataset
 
 class ListedSegDataset(BaseSegDataset):
     """``ann_file`` is JSON with ``pairs`` of image and mask paths, and a ``label_map`` for the mask values."""
+
+    def __init__(self, pipeline: Sequence[Any] = (), **kwargs: Any) -> None:
+        # The listing says what the values mean. mmseg fails if a step of the recipe says otherwise.
+        steps = [
+            {key: value for key, value in step.items() if key != "reduce_zero_label"}
+            if isinstance(step, dict)
+            else step
+            for step in pipeline
+        ]
+        super().__init__(pipeline=steps, **kwargs)
 
     def load_data_list(self) -> list[dict[str, Any]]:
         listing = json.loads(Path(self.ann_file).read_bytes())

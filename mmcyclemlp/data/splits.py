@@ -65,7 +65,7 @@ class DataOptions:
             for path in (self.root / self.classes[0], Path(self.classes[0])):
                 if os.path.isfile(path):
                     return read_classes(path)
-        return None if self.classes is None else parse_classes(self.classes, "--classes")
+        return None if self.classes is None else parse_classes(self.classes, "--classes", is_file=False)
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,8 @@ class Request:
             name for _, name in sorted(zip(table.values or itertools.count(), table.names, strict=False))
         ]
         known = None if self.training else self.known.get("classes")
-        if names and known and list(known) != names:
+        added = ["background"] * ("mask_values" in self.known)  # A segmenter that is trained on polygons adds it.
+        if names and known and list(known) not in (names, added + names):
             raise InputError(f"--classes gives {some(names)}, but the checkpoint was trained on {some(known)}")
         return names or (list(known) if known else None)
 

@@ -140,6 +140,91 @@ def test_yolo_validating_on_its_training_images_gets_a_held_out_split():
     assert [split.size for split in attach(BOXES, root)[1].splits.values()] == [2, 1]
 
 
+def sizes(data):
+    return [split.size for split in data.splits.values()]
+
+
+def voc_beside_images(root, split, masks):
+    writers.voc(root / split, split, masks)
+    shutil.rmtree(root / split / "ImageSets")
+
+
+def cvat_in_folders(root, split, masks):
+    writers.cvat(root / split, split, masks)
+    (root / split / f"{split}.xml").rename(root / split / "annotations.xml")
+
+
+BY_FOLDER = [writers.darknet, voc_beside_images, writers.labelme, cvat_in_folders]
+
+
+@pytest.mark.parametrize("writer", BY_FOLDER)
+def test_the_innermost_folder_names_the_split(writer):
+    written(writer, root="data/training_data")
+    data = attach(BOXES, "data")[1]
+    assert sizes(data) == [3, 2] and not data.held_out
+
+
+@pytest.mark.parametrize("writer", [*BY_FOLDER, writers.coco])
+def test_labelled_images_in_no_split_stop_the_run_unless_they_are_copies(writer):
+    root = written(writer)
+    val = next(path for path in root.glob("*val*") if path.is_dir())
+    shutil.copytree(val, root / "batch1")
+    assert sizes(attach(BOXES, root)[1]) == [3, 2]
+    test = val.rename(root / "test")
+    assert sizes(attach(BOXES, root)[1]) == [2, 1]
+    shutil.rmtree(test)
+    with pytest.raises(InputError, match=r"2 labelled images in .*batch1.* no split.*--val-ann"):
+        attach(BOXES, root)
+    named = "batch1/_annotations.coco.json" if writer is writers.coco else "batch1"
+    assert sizes(attach(BOXES, root, val_ann=named, classes=NAMES)[1]) == [3, 2]
+
+
+def test_only_damaged_labels_outside_the_splits_get_a_note():
+    root = written(writers.coco)
+    writers.write(root / "output/metrics.json", '{"loss": 2}\n{"loss": 1}')
+    assert not attach(BOXES, root)[1].splits["train"].notes
+    writers.write(root / "batch1.json", '{"annotations": [')
+    assert "batch1.json" in attach(BOXES, root)[1].splits["train"].notes[-1]
+
+
+def test_voc_files_that_no_list_has_get_a_note():
+    root = written(writers.voc)
+    (root / "ImageSets/Main/val.txt").write_text("val é0")
+    assert "passed over 1 XML files" in attach(BOXES, root)[1].splits["train"].notes[-1]
+
+
+@pytest.mark.parametrize(("writer", "val"), [(writers.ultralytics, "*/val"), (writers.roboflow_yolo, "valid")])
+def test_a_missing_yolo_validation_path_stops_the_run(writer, val):
+    root = written(writer)
+    for folder in list(root.glob(val)):
+        folder.rename(folder.with_name("check"))
+    with pytest.raises(InputError, match=r"data\.yaml: val: there are no images at '.*val.*check.*--val-dir"):
+        attach(BOXES, root)
+    assert sizes(attach(BOXES, root, val_dir=str(min(root.rglob("val*.jpg")).parent))[1]) == [3, 2]
+
+
+def test_only_roboflow_may_list_an_empty_validation_split():
+    writers.roboflow_yolo(Path("data"), "train", masks=False)
+    data = attach(BOXES, "data")[1]
+    assert data.held_out and "no images at '../valid/images'" in data.splits["train"].notes[-1]
+    writers.ultralytics(Path("other"), "train", masks=False)
+    with pytest.raises(InputError, match="no images at 'images/val'"):
+        attach(BOXES, "other")
+
+
+@pytest.mark.parametrize("classes", [NAMES, ["1", "2", "3"], None])
+@pytest.mark.parametrize(("config", "key"), [(BOXES, "gt_bboxes_labels"), ("fpn_cyclemlp_b1", "gt_seg_map")])
+def test_yolo_without_a_list_of_names_is_tested_with_the_checkpoints(config, key, classes):
+    root = written(writers.darknet, masks=True)
+    (root / "obj.names").unlink()
+    for path in () if classes else root.rglob("*.txt"):  # Unnamed indices may have gaps.
+        path.write_text(path.read_text().replace("\n1 ", "\n5 "))
+    trained, data = attach(config, root, classes=classes)
+    for flag in (None, classes):
+        tested = attach(config, root, known=data.metainfo, classes=flag)[0]
+        assert np.array_equal(loaded(tested, "test")[0][key], loaded(trained, "val")[0][key])
+
+
 def test_roboflows_parent_folder_is_not_another_data_set():
     written(writers.roboflow_yolo, root=".")
     config, _ = attach(BOXES, written(writers.roboflow_yolo, root="mine"))

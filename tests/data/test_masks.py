@@ -229,11 +229,57 @@ def test_a_blank_mask_of_another_size_is_mended(root):
         ("id,name\n0,sky\n1,7", (["sky", "7"], [0, 1], None)),
         ("0: sky\n1: sea", (["sky", "sea"], [0, 1], None)),
         ("person, individual\n1 euro", (["person, individual", "1 euro"], None, None)),
+        ("id name\n1 sky\n2 open sea", (["sky", "open sea"], [1, 2], None)),
+        ("1 sea\n0 sky", (["sea", "sky"], [1, 0], None)),
+        ("sea 255\nsky 0", (["sea", "sky"], [255, 0], None)),
+        ("0 0 255\tsky\n0 0 0\tsea", (["sky", "sea"], None, ["#0000ff", "#000000"])),
+        ("0.0,sky\n1.0,sea", (["sky", "sea"], [0, 1], None)),
+        ("0,,sky,\n1,,sea,", (["sky", "sea"], [0, 1], None)),
+        ("sky,,\nsea,,", (["sky", "sea"], None, None)),
+        ("#classes\nsky\nsea", (["sky", "sea"], None, None)),
+        ("Classes\nsky\nsea", (["sky", "sea"], None, None)),
+        ("__ignore__\n_background_\nsea", (["_background_", "sea"], [0, 1], None)),
+        ("10 rupees\n20 rupees\n50 km", (["10 rupees", "20 rupees", "50 km"], None, None)),
+        ("10 rupees\n50 km", (["10 rupees", "50 km"], None, None)),
+        ("grade 0\ngrade 1", (["grade 0", "grade 1"], None, None)),
+        ("0,1 euro\n1,2 dollars", (["1 euro", "2 dollars"], [0, 1], None)),
         ("size:10\nsize:20", (["size:10", "size:20"], None, None)),
     ],
 )
 def test_class_tables(text, expected):
     assert parse_classes(text.splitlines(), "table") == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("class\nsky\nsea", "may be a header or a class"),
+        ("1 euro\n2 dollars", "value, or a part of its name"),
+        ("0,sky\n1,\n2,sea", "the row '1,' does not have the columns"),
+        ("0,sky\n,land\n2,sea", "the row ',land' does not have the columns"),
+    ],
+)
+def test_a_class_table_in_doubt_is_refused(text, message):
+    with pytest.raises(InputError, match=rf"classes\.txt: .*{message}"):
+        parse_classes(text.splitlines(), "classes.txt")
+
+
+@pytest.mark.parametrize("names", [["name", "date"], ["0 stars", "1 star"]])
+def test_names_on_the_command_line_are_taken_as_they_are(names, root):
+    rewrite(root, lambda mask: mask.clip(0, 1))
+    assert attach(CONFIG, root, classes=names)[1].metainfo["classes"] == names
+
+
+def test_a_recipe_that_drops_label_zero_keeps_it_on_other_data(root, shapes):
+    config, _ = attach("mmseg::segformer/segformer_mit-b0_8xb2-160k_ade20k-512x512.py", root)
+    assert np.array_equal(labels(config), clean_labels(shapes))
+    assert np.array_equal(labels(config, "test"), clean_labels(shapes))
+    assert labels(config, "train").min() == 0
+
+
+def one_row(root):
+    one_mask(root, Image.fromarray(np.eye(1, 5, dtype=np.uint8)))
+    Image.new("RGB", (5, 1)).save(root / "images/val/val_0002.jpg")
 
 
 def smoothed(mask):
@@ -277,6 +323,7 @@ def one_mask(root, image, suffix=".png"):
             "could count from 0 or from 1",
         ),
         (lambda root: rewrite(root, lambda mask: mask * 0), "only background"),
+        (one_row, r"val_0002\.jpg: an image must be at least 2 pixels"),
     ],
 )
 def test_what_cannot_be_read_rightly_is_refused(root, spoil, message):

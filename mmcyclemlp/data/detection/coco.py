@@ -65,15 +65,22 @@ def _read_only(paths: list[Path], split: str | None, request: Request) -> Annota
     return read(paths[0], split, request)
 
 
+def _may_hold_labels(path: Path) -> bool:
+    """Tells a damaged label file from a training log, which is no valid JSON either."""
+    return path.stat().st_size > _LARGEST_INSPECTED or b'"annotations"' in path.read_bytes().replace(b"\0", b"")
+
+
 def find(request: Request) -> Sources:
     root = request.options.root
     named = [request.options.path(split, "ann") for split in ("train", "val")]
     by_split: dict[str | None, list[Path]] = {}
     for path in _candidates(root):
-        split = split_of(path.name) or split_of(str(path.parent.relative_to(root)))
+        split = split_of(str(path.relative_to(root)))
         if split or path not in named:
             by_split.setdefault(split, []).append(path)
-    return {split: functools.partial(_read_only, paths, split, request) for split, paths in by_split.items()}
+    if "train" in by_split:
+        by_split[None] = list(filter(_may_hold_labels, by_split.get(None, ())))
+    return {split: functools.partial(_read_only, paths, split, request) for split, paths in by_split.items() if paths}
 
 
 def _plain(key: Id) -> Id:

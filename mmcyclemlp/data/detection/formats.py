@@ -1,9 +1,13 @@
 """Tell which format a folder has, and read the splits that a command needs."""
 
+import contextlib
+import filecmp
 import functools
+import os
+from collections.abc import Iterable
 from pathlib import Path
 
-from ...errors import InputError
+from ...errors import InputError, some
 from ..files import list_files
 from ..splits import Request
 from ..unreadable import unreadable_layout
@@ -53,6 +57,42 @@ def find_sources(request: Request) -> Sources:
     return {split: read for split, read in found.items() if split or "train" not in named} | named
 
 
+def _without_copies(images: list[str], splits: Iterable[Annotations]) -> list[str]:
+    """The images that none of the splits has, itself or as a copy."""
+    by_name: dict[str, list[str]] = {}
+    for labels in splits:
+        for picture in labels.pictures:
+            path = os.path.join(labels.folder, picture.file_name)
+            by_name.setdefault(os.path.basename(path), []).append(path)
+
+    def is_copy(image: str) -> bool:
+        namesakes = filter(os.path.isfile, by_name.get(os.path.basename(image), ()))
+        return any(filecmp.cmp(image, other) for other in namesakes)
+
+    return [image for image in images if os.path.isfile(image) and not is_copy(image)]
+
+
+def _require_all_in_a_split(sources: Sources, splits: list[Annotations]) -> None:
+    """Labelled images beside a training split would be lost. The set that the splits were cut from may stay."""
+    try:
+        labels = sources[None]()
+    except InputError as error:  # Any stray JSON or XML file ends up here, so it does not stop the run.
+        splits[0].notes.append(f"passed over files outside the splits: {error}")
+        return
+    labelled = {found.image_id for found in labels.objects}
+    images = [os.path.join(labels.folder, picture.file_name) for picture in labels.pictures if picture.id in labelled]
+    lost = _without_copies(images, splits)
+    if lost and "test" in sources:
+        with contextlib.suppress(InputError):  # A test split need not have labels.
+            lost = _without_copies(lost, [sources["test"]()])
+    if lost:
+        raise InputError(
+            f"{labels.source}: {len(lost)} labelled images in {some(sorted(set(map(os.path.dirname, lost))))} belong "
+            "to no split, though others do. Move them into a split, or name the labels to use with --train-ann and "
+            "--val-ann."
+        )
+
+
 def read_splits(request: Request, sources: Sources) -> dict[str, Annotations]:
     """The labels of each split that the request needs or, under ``all``, those of data that is not split."""
     root, unsplit = request.options.root, sources.get("train") or sources.get(None)
@@ -61,5 +101,9 @@ def read_splits(request: Request, sources: Sources) -> dict[str, Annotations]:
     if request.training and unsplit is None:
         raise InputError(f"{root}: it has labels for {' and '.join(map(str, sources))}, but no training split")
     if "val" in sources:
-        return {split: (sources.get(split) or unsplit)() for split in request.splits}  # type: ignore[misc]
-    return {"all": (unsplit or sources["test"])()}
+        splits = {split: (sources.get(split) or unsplit)() for split in request.splits}  # type: ignore[misc]
+    else:
+        splits = {"all": (unsplit or sources["test"])()}
+    if request.training and sources.keys() >= {"train", None}:
+        _require_all_in_a_split(sources, list(splits.values()))
+    return splits

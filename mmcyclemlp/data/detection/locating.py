@@ -84,6 +84,15 @@ class ImageIndex:
         )
 
 
+def with_note(read: Callable[[], Annotations], note: str) -> Callable[[], Annotations]:
+    def read_and_note() -> Annotations:
+        labels = read()
+        labels.notes.append(note)
+        return labels
+
+    return read_and_note
+
+
 def by_folder(label_files: Sequence[str], root: Path, read: Callable[[list[str], str | None], Annotations]) -> Sources:
     """Label files in the splits that their folders' names give."""
     by_split: dict[str | None, list[str]] = {}

@@ -12,7 +12,7 @@ import msgspec
 from ...errors import InputError, some
 from ..files import SPLIT_NAMES, child, naming, read_lines, read_xml, stem_of
 from ..splits import Request
-from .locating import ImageIndex, by_folder
+from .locating import ImageIndex, by_folder, with_note
 from .records import Annotations, Coordinate, Sources, box_between
 
 
@@ -98,6 +98,11 @@ def find(request: Request, files: Sequence[str], base: Path) -> Sources:
         for split, listed in _listed(folder, inside).items():
             by_split.setdefault(split, []).extend(listed)
     read = functools.partial(_read, files, request)
-    if by_split.keys() & {"train", "val"}:
-        return {split: functools.partial(read, listed, split) for split, listed in by_split.items()}
-    return by_folder(paths, base, read)
+    if not by_split.keys() & {"train", "val"}:
+        return by_folder(paths, base, read)
+    sources: Sources = {split: functools.partial(read, listed, split) for split, listed in by_split.items()}
+    unlisted = sorted(set(paths).difference(*by_split.values()))
+    if unlisted and "train" in sources:  # No fault: VOC2012 itself has files that only its other tasks list.
+        note = f"passed over {len(unlisted)} XML files that ImageSets/Main does not list: {some(unlisted, 2)}"
+        sources["train"] = with_note(sources["train"], note)
+    return sources

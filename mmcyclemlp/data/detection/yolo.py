@@ -10,10 +10,10 @@ import msgspec
 import yaml
 
 from ...errors import InputError, some
-from ..files import naming, read_lines, read_text, spellings, stem_of
+from ..files import naming, read_lines, read_text, spellings, split_of, stem_of
 from ..images import is_image, list_images
 from ..splits import Request
-from .locating import by_folder, given_image_folder
+from .locating import by_folder, given_image_folder, with_note
 from .records import Annotations, Sources
 
 _NAME_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
@@ -29,6 +29,7 @@ class _Description(msgspec.Struct):
     valid: str | list[str] = ""
     test: str | list[str] = ""
     kpt_shape: Any = None
+    roboflow: Any = None
 
 
 def _label_file(image: str) -> str | None:
@@ -110,7 +111,23 @@ def _load_yaml(path: str | Path) -> Any:
         return yaml.load(read_text(path), yaml.BaseLoader)  # All text, so that a class called "no" stays that.
 
 
-def _from_yaml(path: Path, request: Request) -> Sources:
+def _refuse(message: str) -> Annotations:
+    raise InputError(message)
+
+
+def _without_val(path: Path, described: _Description, unused: list[str], sources: Sources) -> Sources:
+    """``val`` names a place that has no images. Only Roboflow does that on purpose, for a split that is empty."""
+    entry = described.val or described.valid
+    fault = f"{path}: val: there are no images at {entry!r}"
+    folders = sorted({os.path.dirname(image) for image in unused if _label_file(image)})
+    if not folders and "train" in sources and (described.roboflow or entry == "../valid/images"):
+        return sources | {"train": with_note(sources["train"], fault)}
+    hint = f", and no split has the labelled images in {some(folders)}" if folders else ""
+    message = f"{fault}{hint}. Correct or remove that line, or give the images' folder with --val-dir."
+    return sources | {"val": functools.partial(_refuse, message)}  # Not at once, since --val-ann may replace it.
+
+
+def _from_yaml(path: Path, request: Request, files: Sequence[str]) -> Sources:
     with naming(path):
         described = msgspec.convert(_load_yaml(path), _Description, strict=False)
     names = described.names if isinstance(described.names, dict) else dict(enumerate(described.names))
@@ -118,10 +135,30 @@ def _from_yaml(path: Path, request: Request) -> Sources:
     found = {split: images for split in entries if (images := _images_of(entries[split], path, described.path))}
     if "train" not in found and (request.training or not found):
         raise InputError(f"{path}: train: there are no images at {described.train!r}")
-    if found.get("val") == found.get("train"):  # Scores on the training images would mislead.
-        del found["val"]
+    if val_dir := request.options.path("val", "dir"):
+        found["val"] = list_images(val_dir)
+    lacks_val = entries["val"] and "val" not in found and "held_out" not in request.known
+    if found.get("val") == found.get("train") and not val_dir:  # Scores on the training images would mislead.
+        found.pop("val", None)
     read = functools.partial(_read, path, names, described.kpt_shape is not None, request)
-    return {split: functools.partial(read, images, split) for split, images in found.items()}
+    sources: Sources = {split: functools.partial(read, images, split) for split, images in found.items()}
+    if not lacks_val:
+        return sources
+    nearby = {os.path.normpath(file) for file in files if is_image(file) and Path(file).is_relative_to(path.parent)}
+    return _without_val(path, described, list(nearby.difference(*found.values())), sources)
+
+
+def _given_names(request: Request, images: list[str]) -> list[str] | None:
+    """The names for labels that come without any: those of ``--classes``, or else the checkpoint's."""
+    names = request.given_classes()
+    if names is None or request.options.classes:
+        return names
+    if "mask_values" in request.known:  # A segmenter's first class is what no polygon covers.
+        names = names[1:]
+    lines = (line for path in filter(None, map(_label_file, images)) for line in read_lines(path))
+    indices = (word for line in lines for word in line.replace(",", " ").split()[:1])
+    # A run without names called its classes by their indices, which may have gaps.
+    return None if all(map(str.isdigit, names)) and set(indices) <= set(names) else names
 
 
 def find(request: Request, files: Sequence[str], base: Path) -> Sources:
@@ -133,13 +170,16 @@ def find(request: Request, files: Sequence[str], base: Path) -> Sources:
     if len(usual or described) > 1:
         raise InputError(f"{base}: it has several YOLO descriptions, {some(described)}. Name one with --train-ann.")
     if described:
-        return _from_yaml(Path((usual or described)[0]), request)
+        return _from_yaml(Path((usual or described)[0]), request, files)
     texts = {os.path.basename(stem_of(path)) for path in inside if path.endswith(".txt")}
     images = [path for path in inside if is_image(path)]
     if not any(os.path.basename(stem_of(image)) in texts and _label_file(image) for image in images):
         return {}
     listing = next((path for name in _NAME_FILES for path in inside if os.path.basename(path) == name), None)
-    names = dict(enumerate(read_lines(listing))) if listing else None
-    if names is None and (table := request.options.class_table()):
-        names = dict(enumerate(table.names))
-    return by_folder(images, base, functools.partial(_read, base, names, False, request))
+    listed = read_lines(listing) if listing else _given_names(request, images)
+    names = None if listed is None else dict(enumerate(listed))
+    sources = by_folder(images, base, functools.partial(_read, base, names, False, request))
+    unsplit = (image for image in images if not split_of(os.path.dirname(image)[len(str(base)) :]))
+    if not any(map(_label_file, unsplit)):  # Plots and samples lie around in many exports.
+        sources.pop(None, None)
+    return sources

@@ -136,6 +136,9 @@ def _split(
         summaries[path].size if len(summaries[path].indices or summaries[path].colours) > 1 else None for path in masks
     ]
     facts = check_images(images, sizes, request.decode)
+    # mmseg drops every axis of length 1 from a mask, and then fails on it.
+    if thin := [path for path, size in zip(images, facts.sizes, strict=True) if min(size) < 2]:
+        raise InputError(f"{some(thin, 2)}: an image must be at least 2 pixels wide and high to be segmented")
     resized = {i: size for i, size in enumerate(facts.sizes) if size != summaries[masks[i]].size}
     if by_colour or resized or not all(summaries[path].plain for path in masks):
         convert = functools.partial(_index_copy, out_dir=request.out_dir, label_map=label_map, by_colour=by_colour)
