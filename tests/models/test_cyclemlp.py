@@ -1,6 +1,7 @@
 import copy
 import itertools
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -251,6 +252,17 @@ def test_weights_and_offsets_changed_in_place_take_effect():
     for own, new in zip(model.state_dict().values(), other.state_dict().values(), strict=True):
         own.data.copy_(new)
     assert torch.equal(model(x)[3], other(x)[3])
+
+
+def test_a_result_keeps_its_memory_while_others_are_recycled():
+    block, inputs = narrow().stages[0].blocks[0].requires_grad_(False), torch.randn(4, 1, 80, 80, 8)
+    expected = [block(x).clone() for x in inputs]
+    with ThreadPoolExecutor(2) as pool:
+        found = list(pool.map(block, inputs))
+    found[0].resize_(2, 80, 80, 8).share_memory_()
+    block(inputs[0])
+    for a, b in zip(found, expected, strict=True):
+        assert_close(a[:1], b, 1e-5)
 
 
 def test_copies_inference_mode_and_a_second_backward():

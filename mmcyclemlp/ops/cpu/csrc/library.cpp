@@ -6,14 +6,14 @@
 
 #include "gated_weights.h"
 #include "gelu.h"
+#include "heads/resized_scores.h"
+#include "heads/roi_align.h"
+#include "heads/winograd.h"
 #include "norm.h"
 #include "panel_linear.h"
 #include "panel_mixer.h"
 #include "panel_mlp.h"
-#include "heads/resized_scores.h"
-#include "heads/roi_align.h"
 #include "shift.h"
-#include "heads/winograd.h"
 
 TORCH_LIBRARY(mmcyclemlp_cpp, m) {
   using namespace mmcyclemlp;

@@ -16,6 +16,7 @@
 #include "gelu.h"
 #include "norm.h"
 #include "panel_linear.h"
+#include "recycler.h"
 
 namespace mmcyclemlp {
 
@@ -279,8 +280,8 @@ inline std::tuple<Tensor, Tensor, Tensor> panel_mixer(const Tensor& offsets, con
                                                       bool in_bfloat16, const c10::List<MaybeTensor>& tables,
                                                       const Tensor& x) {
   const MixerLayers layers(layer_list, offsets.size(0));
-  const Tensor normed = at::empty(x.sizes(), x.options());
-  const Tensor out = at::empty(x.sizes(), x.options());
+  const Tensor normed = empty_map(x.sizes());
+  const Tensor out = empty_map(x.sizes());
   mmcyclemlp::norm(x, layers.norm.weight, layers.norm.bias.value(), eps, normed);
   const Mixer mixer(normed, offsets, layers, in_bfloat16);
   const MaybeTensor residual = add_input ? MaybeTensor(x) : std::nullopt;

@@ -11,6 +11,7 @@
 #include "gelu.h"
 #include "norm.h"
 #include "panels.h"
+#include "recycler.h"
 
 namespace mmcyclemlp {
 
@@ -123,7 +124,7 @@ inline Tensor panel_mlp(at::TensorList layer_list, double eps, bool add_input, b
   float* saved = hidden ? dense<float>(*hidden, first_half.panels * H * PANEL) : nullptr;
   auto shape = x.sizes().vec();
   shape.back() = O;
-  const Tensor out = at::empty(shape, x.options());
+  const Tensor out = empty_map(shape);
   float* output = dense<float>(out, pixels * O);
 
   const auto run_panel = [&](Panel panel) {
