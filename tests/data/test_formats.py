@@ -225,6 +225,21 @@ def test_yolo_without_a_list_of_names_is_tested_with_the_checkpoints(config, key
         assert np.array_equal(loaded(tested, "test")[0][key], loaded(trained, "val")[0][key])
 
 
+def test_a_yolo_segmenter_is_tested_with_the_background_where_training_had_it():
+    root = written(writers.darknet, masks=True)
+    (root / "obj.names").unlink()
+    trained, data = attach("fpn_cyclemlp_b1", root, classes=["a", "background", "b", "unused"])
+    tested = attach("fpn_cyclemlp_b1", root, known=data.metainfo)[0]
+    assert np.array_equal(loaded(tested, "test")[0]["gt_seg_map"], loaded(trained, "val")[0]["gt_seg_map"])
+
+
+def test_yolo_validation_leaves_out_training_images():
+    description = written(writers.ultralytics) / "data.yaml"
+    description.write_text(description.read_text().replace("images/val", "valid/images"))
+    data = attach(BOXES, "data")[1]
+    assert sizes(data) == [3, 2] and "left out 3 images" in data.splits["val"].notes[-1]
+
+
 def test_roboflows_parent_folder_is_not_another_data_set():
     written(writers.roboflow_yolo, root=".")
     config, _ = attach(BOXES, written(writers.roboflow_yolo, root="mine"))

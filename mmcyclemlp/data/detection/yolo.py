@@ -138,10 +138,13 @@ def _from_yaml(path: Path, request: Request, files: Sequence[str]) -> Sources:
     if val_dir := request.options.path("val", "dir"):
         found["val"] = list_images(val_dir)
     lacks_val = entries["val"] and "val" not in found and "held_out" not in request.known
-    if found.get("val") == found.get("train") and not val_dir:  # Scores on the training images would mislead.
-        found.pop("val", None)
+    listed = found.get("val", [])
+    if not val_dir and (trained_on := set(found.get("train", ()))):  # Scores on the training images would mislead.
+        found["val"] = [image for image in listed if image not in trained_on]
     read = functools.partial(_read, path, names, described.kpt_shape is not None, request)
-    sources: Sources = {split: functools.partial(read, images, split) for split, images in found.items()}
+    sources: Sources = {split: functools.partial(read, images, split) for split, images in found.items() if images}
+    if "val" in sources and (shared := len(listed) - len(found["val"])):
+        sources["val"] = with_note(sources["val"], f"left out {shared} images that are also for training")
     if not lacks_val:
         return sources
     nearby = {os.path.normpath(file) for file in files if is_image(file) and Path(file).is_relative_to(path.parent)}
@@ -153,8 +156,7 @@ def _given_names(request: Request, images: list[str]) -> list[str] | None:
     names = request.given_classes()
     if names is None or request.options.classes:
         return names
-    if "mask_values" in request.known:  # A segmenter's first class is what no polygon covers.
-        names = names[1:]
+    names = list(request.known.get("polygon_names", names))  # A segmenter's classes gain a background.
     lines = (line for path in filter(None, map(_label_file, images)) for line in read_lines(path))
     indices = (word for line in lines for word in line.replace(",", " ").split()[:1])
     # A run without names called its classes by their indices, which may have gaps.

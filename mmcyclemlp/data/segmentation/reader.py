@@ -156,7 +156,8 @@ def _split(
     return Split(dataset, len(pairs), counts, facts, sample, images, notes)
 
 
-def _from_polygons(request: Request) -> tuple[dict[str, list[Pair]], list[str] | None, Coding]:
+def _from_polygons(request: Request) -> tuple[dict[str, list[Pair]], list[str] | None, Coding, list[str]]:
+    """Each split's pairs, the held-out images, the painted masks' coding, and the class names in the label files."""
     root = request.options.root
     if not (sources := formats.find_sources(request)):
         readable = f"{layouts.READABLE}; and polygons in {formats.READABLE}"
@@ -174,7 +175,8 @@ def _from_polygons(request: Request) -> tuple[dict[str, list[Pair]], list[str] |
         for reason, n in Counter(group.values()).items()
     ]
     coding = Coding(classes, list(range(len(classes))), [IGNORED], notes + reader_notes(first.labels))
-    return {name: polygons.painted_pairs(part, classes, request) for name, part in checked.items()}, held_out, coding
+    pairs = {name: polygons.painted_pairs(part, classes, request) for name, part in checked.items()}
+    return pairs, held_out, coding, list(first.labels.names.values())
 
 
 def _require_class_count(classes: list[str], root: Path) -> None:
@@ -193,7 +195,7 @@ def read(request: Request) -> DataSet:
     root = layouts.unwrapped(request.options.root)
     found = None if _names_label_files(request) else layouts.find_pairs(root, request)
     if found is None:
-        pairs, held_out, coding = _from_polygons(request)
+        pairs, held_out, coding, polygon_names = _from_polygons(request)
     else:
         pairs, held_out, layout = found
     paths = list(dict.fromkeys(mask for split in pairs.values() for _, mask in split))
@@ -206,4 +208,6 @@ def read(request: Request) -> DataSet:
     splits = {name: _split(name, split, summaries, reading, request) for name, split in pairs.items()}
     splits[request.splits[0]].notes += reading.coding.notes
     metainfo = {"classes": classes, "mask_values": reading.coding.values, "ignored_values": reading.coding.ignored}
+    if found is None:
+        metainfo["polygon_names"] = polygon_names
     return DataSet(metainfo, splits, held_out)
