@@ -8,7 +8,7 @@ import numpy as np
 
 from ..data.classification import Samples, find_samples
 from ..data.splits import DataOptions, Request
-from ..errors import InputError, some
+from ..errors import InputError, first_few
 from ..inference.predict import iter_predictions, load_image
 
 PACK: dict[str, Any] = {"type": "PackInputs"}
@@ -30,8 +30,8 @@ def _labels(model: Any, samples: Samples) -> list[int]:
     if not set(names) <= set(classes):
         if len(names) != len(classes) or set(names) & set(classes):
             raise InputError(
-                f"{Path(samples[0][0]).parents[1]}: its {len(names)} classes ({some(names)}) are not the model's "
-                f"{len(classes)} ({some(classes)})"
+                f"{Path(samples[0][0]).parents[1]}: its {len(names)} classes ({first_few(names)}) are not the model's "
+                f"{len(classes)} ({first_few(classes)})"
             )
         classes = names
     index = {name: label for label, name in enumerate(classes)}

@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 from ..data.files import contents, subfolders
 from ..data.splits import DataOptions
-from ..errors import InputError, some
+from ..errors import InputError, first_few
 from ..inference.predict import load_image
 from .accuracy import PACK, accuracy, centre_crop, validation_samples
 
@@ -54,7 +54,7 @@ def find_corruptions(root: Path, names: Sequence[str]) -> dict[str, Path]:
     ]
     if absent:
         raise InputError(
-            f"{root}: it lacks {some(absent)} of ImageNet-C's layout; found {contents(root)}. For a folder "
+            f"{root}: it lacks {first_few(absent)} of ImageNet-C's layout; found {contents(root)}. For a folder "
             "of clean images, add --generate."
         )
     return {name: found[name] for name in names}
@@ -82,7 +82,7 @@ def mean_corruption_error(errors: Mapping[str, Sequence[float]]) -> float | None
 def errors_by_corruption(model: Any, data: DataOptions, names: Sequence[str], generate: bool) -> dict[str, list[float]]:
     """Top-1 error at each severity (Table 10), on ImageNet-C or on corruptions generated from clean images."""
     if unknown := set(names) - ALEXNET_ERRORS.keys():
-        raise InputError(f"Unknown corruption {some(unknown)}: choose from {', '.join(ALEXNET_ERRORS)}")
+        raise InputError(f"Unknown corruption {first_few(unknown)}: choose from {', '.join(ALEXNET_ERRORS)}")
     clean = validation_samples(model, data) if generate else []
     folders = {} if generate else find_corruptions(data.path("val", "dir") or data.root, names)
     with DefaultScope.overwrite_default_scope("mmpretrain"):

@@ -11,7 +11,7 @@ from typing import Any
 from mmengine.logging import print_log
 from torch import Tensor, nn
 
-from ..errors import InputError, some
+from ..errors import InputError, first_few
 from .layouts import model_state, unwrap
 from .read import read_checkpoint
 
@@ -25,14 +25,14 @@ def _adapted(backbone: Any, state: dict[str, Tensor], source: str) -> dict[str, 
     try:
         adapted = backbone.adapt_weights(own)
     except InputError as error:
-        shapes = some(f"{key} {tuple(value.shape)}" for key, value in own.items())
+        shapes = first_few(f"{key} {tuple(value.shape)}" for key, value in own.items())
         raise InputError(f"{source}: {error} The file has {shapes}.") from error
     others = {key: value for key, value in state.items() if not key.startswith(_BACKBONE)}
     return {_BACKBONE + key: value for key, value in adapted.items()} | others
 
 
 def _parts(keys: list[str]) -> str:
-    return some(dict.fromkeys(".".join(key.split(".")[: 3 if key.startswith(_BACKBONE) else 2]) for key in keys))
+    return first_few(dict.fromkeys(".".join(key.split(".")[: 3 if key.startswith(_BACKBONE) else 2]) for key in keys))
 
 
 def fit_weights(
@@ -58,7 +58,7 @@ def fit_weights(
             "of another shape": [f"{k} is {tuple(state[k].shape)}, not {tuple(own[k].shape)}" for k in pick(misshapen)],
             "not in the model": [k for k in pick(state) if k not in own and in_backbone],
         }
-        return "".join(f"\n  {len(keys)} {kind}: {some(keys, 3, '; ')}" for kind, keys in found.items() if keys)
+        return "".join(f"\n  {len(keys)} {kind}: {first_few(keys, 3, '; ')}" for kind, keys in found.items() if keys)
 
     if report := faults(in_backbone=True):
         raise InputError(f"{source}: the weights are not those of this backbone (another arch?). Tensors{report}")

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..errors import InputError, some
+from ..errors import InputError, first_few
 
 # In the order in which the authors' evaluation scripts look: T2T-ViT scores its EMA, CycleMLP does not.
 _WRAPPERS = ("state_dict_ema", "state_dict", "model", "net")
@@ -77,7 +77,9 @@ def unwrap(checkpoint: Mapping[str, Any], source: str) -> tuple[dict[str, Tensor
         if isinstance(value, Tensor)
     }
     if not state:
-        raise InputError(f"{source}: found no weights at the top or under {some(_WRAPPERS)}; it has {some(checkpoint)}")
+        raise InputError(
+            f"{source}: found no weights at the top or under {first_few(_WRAPPERS)}; it has {first_few(checkpoint)}"
+        )
     return state, source if wrapper is None else f"{source} [{wrapper}]"
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..checkpoints import FORMAT_KEY
 from ..compat.config import dicts_in
-from ..errors import InputError, some
+from ..errors import InputError, first_few
 from .settings import lookup
 
 # A registry imports and calls any dotted name, and mmcv evaluates the type of an NMS. These are what our configs build.
@@ -72,7 +72,7 @@ def trusted(section: Any, source: str, remedy: str) -> Any:
         names |= {str(part[key]) for key in ("type", "_scope_", "default_scope") if key in part}
     if unknown := sorted(names - _TRUSTED_NAMES):
         raise InputError(
-            f"{source}: its config builds {some(unknown)}, which no shipped config does and which could run code. "
+            f"{source}: its config builds {first_few(unknown)}, which no shipped config does and which could run code. "
             f"If you trust it, {remedy}."
         )
     return section

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ..errors import InputError, some
+from ..errors import InputError, first_few
 from .files import read_lines
 
 _CVAT_LINE = re.compile(r"(.+?)\s*:\s*(\d+)\s*,\s*(\d+)\s*,\s*(\d+)\s*(?::.*)?")  # name:r,g,b:parts:actions
@@ -141,7 +141,7 @@ def parse_classes(lines: Sequence[str], source: object, is_file: bool = True) ->
         table = next(filter(None, tables), None) or _from_names(lines, source, is_file)
     for column in filter(None, table):
         if twice := [item for item, count in Counter(column).items() if count > 1]:  # type: ignore[call-overload]
-            raise InputError(f"{source}: it gives {some(twice)} twice")
+            raise InputError(f"{source}: it gives {first_few(twice)} twice")
     return table
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from mmengine.logging import print_log
 
-from ..errors import InputError, some
+from ..errors import InputError, first_few
 from .files import SPLIT_NAMES, child, contents, list_files
 from .holding_out import hold_out
 from .images import check_images, is_image
@@ -31,7 +31,8 @@ def list_samples(folder: Path) -> Samples:
         raise InputError(f"{folder}: expected a folder of images for each class; found {contents(folder)}")
     if unused:
         print_log(
-            f"{folder}: left out {len(unused)} files that are not images in a class folder: {some(unused)}", "current"
+            f"{folder}: left out {len(unused)} files that are not images in a class folder: {first_few(unused)}",
+            "current",
         )
     return samples
 

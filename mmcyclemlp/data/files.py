@@ -14,7 +14,7 @@ from xml.etree import ElementTree
 import msgspec
 import yaml
 
-from ..errors import InputError, some
+from ..errors import InputError, first_few
 
 SPLIT_NAMES = {"train": ("train", "training"), "val": ("val", "valid", "validation"), "test": ("test", "testing")}
 MAX_JSON_BYTES, MAX_XML_BYTES, MAX_TEXT_BYTES = 16 << 30, 2 << 30, 256 << 20
@@ -67,7 +67,7 @@ def split_of(path: str) -> str | None:
 def contents(folder: Path) -> str:
     """What is in a folder, for a message."""
     names = sorted(entry.name + "/" * entry.is_dir() for entry in os.scandir(folder) if not is_hidden(entry.name))
-    return some(names, 12) or "nothing"
+    return first_few(names, 12) or "nothing"
 
 
 def stem_of(path: str) -> str:

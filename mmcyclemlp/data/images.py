@@ -18,7 +18,7 @@ import numpy as np
 from mmengine.logging import print_log
 from PIL import ExifTags, Image, ImageOps
 
-from ..errors import InputError, some
+from ..errors import InputError, first_few
 from ..system import cores
 from .files import list_files
 
@@ -63,7 +63,7 @@ def list_images(folder: str | Path) -> list[str]:
 
 def name_skipped_pictures(paths: Sequence[str]) -> None:
     if skipped := [path for path in paths if path.lower().endswith(_OTHER_PICTURES)]:
-        print_log(f"Skipped {len(skipped)} pictures of a kind that we cannot read: {some(skipped)}", "current")
+        print_log(f"Skipped {len(skipped)} pictures of a kind that we cannot read: {first_few(skipped)}", "current")
 
 
 def _unreadable_tiff(path: Any) -> str | None:
@@ -258,7 +258,7 @@ def read_all(read: Callable[[Any], Result], paths: Sequence[Any]) -> list[Result
     processes = min(cores(), 32, len(paths) // _FILES_PER_PROCESS)
     results = _map_on_processes(attempt, paths, processes) if processes > 1 else list(map(attempt, paths))
     if faults := [result for result in results if isinstance(result, InputError)]:
-        raise InputError(f"{len(faults)} of {len(paths)} files cannot be used:\n  " + some(faults, 10, "\n  "))
+        raise InputError(f"{len(faults)} of {len(paths)} files cannot be used:\n  " + first_few(faults, 10, "\n  "))
     return results  # type: ignore[return-value]
 
 
@@ -286,7 +286,7 @@ def check_images(paths: Sequence[str], label_sizes: Sequence[tuple[int, int] | N
         elif size is not None and header.size != header.upright_size:
             (stored if size == header.size else turned).append(path)
     if wrong:
-        raise InputError(f"{len(wrong)} images differ in size from their labels:\n  " + some(wrong, 10, "\n  "))
+        raise InputError(f"{len(wrong)} images differ in size from their labels:\n  " + first_few(wrong, 10, "\n  "))
     if stored and turned:
         raise InputError(
             f"{turned[0]} was labelled with its EXIF rotation applied, but {stored[0]} without. "

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError, some
+from ..errors import InputError, first_few
 from ..system import replacing
 from .class_tables import ClassTable, parse_classes, read_classes
 from .files import stem_of
@@ -98,7 +98,9 @@ class Request:
         known = None if self.training else self.known.get("classes")
         added = ["background"] * ("mask_values" in self.known)  # A segmenter that is trained on polygons adds it.
         if names and known and list(known) not in (names, added + names):
-            raise InputError(f"--classes gives {some(names)}, but the checkpoint was trained on {some(known)}")
+            raise InputError(
+                f"--classes gives {first_few(names)}, but the checkpoint was trained on {first_few(known)}"
+            )
         return names or (list(known) if known else None)
 
     def write(self, split: str, pieces: Iterable[bytes]) -> str:
@@ -156,7 +158,7 @@ class DataSet:
 def unused_classes(classes: Sequence[str], counts: Counter[str]) -> list[str]:
     """A note on the classes that a model will never predict, if there are any."""
     unused = [name for name in classes if not counts[name]]
-    return [f"{len(unused)} classes have no training example: {some(unused)}"] if unused else []
+    return [f"{len(unused)} classes have no training example: {first_few(unused)}"] if unused else []
 
 
 def require_known(found: Iterable[str], classes: Sequence[str], source: object, request: Request) -> None:
@@ -164,6 +166,5 @@ def require_known(found: Iterable[str], classes: Sequence[str], source: object, 
     known = set(classes)
     if unknown := [name for name in found if name not in known]:
         remedy = "Mend the name, or list every class with --classes." if request.training else ""
-        raise InputError(
-            f"{source}: unknown class {some(map(repr, unknown))}. The classes are {some(classes, 20)}. {remedy}"
-        )
+        names = first_few(map(repr, unknown))
+        raise InputError(f"{source}: unknown class {names}. The classes are {first_few(classes, 20)}. {remedy}")

@@ -10,7 +10,7 @@ from typing import Any
 from mmengine.logging import print_log
 
 from ..data.images import is_image, list_images, name_skipped_pictures
-from ..errors import InputError, some
+from ..errors import InputError, first_few
 from ..results.json_files import json_list
 from ..results.pictures import is_ours
 from ..results.writer import PredictionWriter
@@ -39,7 +39,7 @@ def expand_inputs(inputs: Sequence[str]) -> list[str]:
             raise InputError(f"{given}: no images there")
         paths += found or [given]  # A missing file is reported in its turn, like any unreadable one.
     if not any(map(os.path.isfile, paths)):
-        raise InputError(f"{some(paths)}: no such file")
+        raise InputError(f"{first_few(paths)}: no such file")
     return list(dict.fromkeys(map(os.path.normpath, paths)))
 
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from .. import ops
 from ..checkpoints import load_backbone, split_init_cfg
 from ..compat.finder import mmcv_has_own_ops
-from ..errors import InputError, some
+from ..errors import InputError, first_few
 
 # mmcv's compiled RoIAlign ignores strides, so it would silently misread a channels-last map.
 _CONTIGUOUS_OUTPUTS = mmcv_has_own_ops()
@@ -86,8 +86,8 @@ class Backbone(BaseModule):
         is_authors = any(key.startswith(("network.", "tokens_to_token.")) for key in given)
         if is_authors or ((given or unexpected) and given.isdisjoint(self.state_dict())):
             raise InputError(
-                f"The weights ({some(sorted(given) or unexpected, 3)}) are not in this model's layout, so its backbone "
-                "would stay random. Load the file with mmcyclemlp.apis.load_model, or run `mmcyclemlp convert` on it."
+                f"The weights ({first_few(sorted(given) or unexpected, 3)}) are not in this model's layout, so its "
+                "backbone would stay random. Load them with mmcyclemlp.apis.load_model, or run `mmcyclemlp convert`."
             )
         super()._load_from_state_dict(state_dict, prefix, *args)
 

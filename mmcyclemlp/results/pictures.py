@@ -7,7 +7,7 @@ from pathlib import Path
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
-from ..errors import InputError, some
+from ..errors import InputError, first_few
 
 _MARK = "Made by mmcyclemlp"
 
@@ -24,7 +24,7 @@ def is_ours(path: str | Path) -> bool:
 def require_replaceable(paths: Iterable[Path]) -> None:
     """Refuse to write where anything but an earlier result lies."""
     if foreign := [path for path in paths if os.path.lexists(path) and not is_ours(path)]:
-        raise InputError(f"The results would replace your own files: {some(foreign, 3)}. Choose another folder.")
+        raise InputError(f"The results would replace your own files: {first_few(foreign, 3)}. Choose another folder.")
 
 
 def save_picture(image: Image.Image, path: Path) -> None:

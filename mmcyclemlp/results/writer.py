@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from ..data.labels import Labels
-from ..errors import InputError, some
+from ..errors import InputError, first_few
 from .drawing import draw, palette
 from .pictures import require_replaceable, save_picture
 
@@ -50,7 +50,7 @@ class PredictionWriter:
         targets = [path for path in self._masks + self._pictures if os.path.lexists(path)]
         require_replaceable(targets)
         if targets and (inputs := set(map(os.path.realpath, paths)).intersection(map(os.path.realpath, targets))):
-            raise InputError(f"The results would replace their inputs: {some(inputs, 3)}. Choose another folder.")
+            raise InputError(f"The results would replace their inputs: {first_few(inputs, 3)}. Choose another folder.")
 
     def write(
         self, index: int, labels: Labels, image_id: int, read_image: Callable[[], np.ndarray]

@@ -17,7 +17,7 @@ from ..data.files import subfolders
 from ..data.images import check_images, list_images, require_fitting_white_level
 from ..data.segmentation import reader as segmentation
 from ..data.splits import DataOptions, DataSet, Request
-from ..errors import InputError, some
+from ..errors import InputError, first_few
 from ..results.drawing import palette
 from ..system import without_garbage_collection
 from .data_flags import read_as_recorded, with_recorded_flags
@@ -127,7 +127,7 @@ def _apply(config: Config, data: DataSet, request: Request, loaders: list[tuple[
     classes = data.metainfo["classes"]
     if not request.training and not request.known.get("classes") and class_count(config) != len(classes):
         raise InputError(
-            f"{request.options.root} has {len(classes)} classes ({some(classes)}), but the config has "
+            f"{request.options.root} has {len(classes)} classes ({first_few(classes)}), but the config has "
             f"{class_count(config)} and the checkpoint does not name its own. List them in order with --classes FILE."
         )
     resize_heads(config, len(classes))
@@ -208,7 +208,7 @@ def attach_data(config: Config, request: Request, record: dict[str, Any] | None 
     sizes = " and ".join(f"{split.size} {name}" for name, split in data.splits.items())
     classes = data.metainfo["classes"]
     notes = "".join(f"\n  {name}: {note}" for name, split in data.splits.items() for note in split.notes)
-    print_log(f"Data: {sizes} images{held_out}, {len(classes)} classes ({some(classes)}){notes}", "current")
+    print_log(f"Data: {sizes} images{held_out}, {len(classes)} classes ({first_few(classes)}){notes}", "current")
     return data
 
 

@@ -11,7 +11,7 @@ from ..config.settings import lookup, task_of
 from ..config.sizes import describe_size, set_image_size
 from ..config.stored import known_data, stored_settings
 from ..data.splits import DataSet
-from ..errors import InputError, some
+from ..errors import InputError, first_few
 from ..inference.description import adopt, adopt_model_settings
 
 _START_ANEW = "To start a new run from its weights, drop --resume and set --cfg-options load_from=FILE."
@@ -99,7 +99,9 @@ class EarlierRun:
     def require_same_data(self, data: DataSet) -> None:
         then, now = list(self.known.get("classes") or ()), data.metainfo["classes"]
         if then and then != now:
-            raise InputError(f"{self.source} was trained on the classes {some(then)}, not {some(now)}. {_START_ANEW}")
+            raise InputError(
+                f"{self.source} was trained on the classes {first_few(then)}, not {first_few(now)}. {_START_ANEW}"
+            )
         if self.known.get("trained_on", data.trained_on) != data.trained_on:
             raise InputError(f"{self.source} was trained on other images than these. {_START_ANEW}")
 

@@ -16,7 +16,7 @@ from ..checkpoints import forget_latest, latest_checkpoint
 from ..compat.config import Config, dicts_in
 from ..config.origins import CFG_OPTIONS, origin_of, written_by, you
 from ..config.settings import lookup
-from ..errors import InputError, some
+from ..errors import InputError, first_few
 
 _CHECKPOINTS = ("epoch_*.pth", "iter_*.pth", "best_*.pth", "interrupted_*.pth")
 
@@ -78,8 +78,8 @@ def claimed(work_dir: Path, resume_from: str | None, overwrite: bool) -> Iterato
         if (saved := _other_runs_checkpoints(work_dir, resume_from)) and not overwrite:
             resume = "--resume" if latest_checkpoint(work_dir) else "--resume FILE"
             raise InputError(
-                f"{work_dir} holds another run's checkpoints ({some((path.name for path in saved), 3)}). Continue it "
-                f"with {resume}, choose another --work-dir, or replace it with --overwrite."
+                f"{work_dir} holds another run's checkpoints ({first_few((path.name for path in saved), 3)}). "
+                f"Continue it with {resume}, choose another --work-dir, or replace it with --overwrite."
             )
         for partial in work_dir.glob(".*.partial"):
             partial.unlink(missing_ok=True)

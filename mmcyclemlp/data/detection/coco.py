@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from ...errors import InputError, some
+from ...errors import InputError, first_few
 from ..files import SPLIT_NAMES, child, is_hidden, read_json, split_of, subfolders
 from ..splits import Request
 from .locating import locate_listed_images
@@ -60,7 +60,7 @@ def _candidates(root: Path) -> list[Path]:
 def _read_only(paths: list[Path], split: str | None, request: Request) -> Annotations:
     if len(paths) > 1:
         root, flag = request.options.root, f"--{split if split == 'val' else request.splits[0]}-ann"
-        names = some(path.relative_to(root) for path in paths)
+        names = first_few(path.relative_to(root) for path in paths)
         raise InputError(f"{root}: cannot tell which COCO JSON file to use; found {names}. Name it with {flag}.")
     return read(paths[0], split, request)
 
@@ -93,7 +93,9 @@ def _settle_ids(path: Path, section: str, records: list[Any], objects: list[Obje
     """Keep the file's ids, which predictions will carry, if they are whole numbers. Otherwise count from 1."""
     ids = [_plain(record.id) for record in records]
     if len(set(ids)) < len(ids):
-        raise InputError(f"{path}: duplicate ids in {section!r}: {some(k for k, n in Counter(ids).items() if n > 1)}")
+        raise InputError(
+            f"{path}: duplicate ids in {section!r}: {first_few(k for k, n in Counter(ids).items() if n > 1)}"
+        )
     are_usable = all(type(key) is int and 0 <= key < 1 << 63 for key in ids)
     new_ids = dict(zip(ids, ids if are_usable else range(1, len(ids) + 1), strict=True))
     for record, key in zip(records, ids, strict=True):

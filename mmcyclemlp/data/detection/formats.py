@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from ...errors import InputError, some
+from ...errors import InputError, first_few
 from ..files import list_files
 from ..splits import Request
 from ..unreadable import unreadable_layout
@@ -87,9 +87,9 @@ def _require_all_in_a_split(sources: Sources, splits: list[Annotations]) -> None
             lost = _without_copies(lost, [sources["test"]()])
     if lost:
         raise InputError(
-            f"{labels.source}: {len(lost)} labelled images in {some(sorted(set(map(os.path.dirname, lost))))} belong "
-            "to no split, though others do. Move them into a split, or name the labels to use with --train-ann and "
-            "--val-ann."
+            f"{labels.source}: {len(lost)} labelled images in {first_few(sorted(set(map(os.path.dirname, lost))))} "
+            "belong to no split, though others do. Move them into a split, or name the labels to use with --train-ann "
+            "and --val-ann."
         )
 
 

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from ...errors import InputError, some
+from ...errors import InputError, first_few
 from ..files import spellings, split_of, stem_of
 from ..images import is_image, list_images
 from ..splits import Request
@@ -38,7 +38,7 @@ def locate_listed_images(labels: Annotations, folders: list[Path], split: str | 
     labels.folder = max(hits, key=hits.__getitem__)
     if not hits[labels.folder]:
         raise InputError(
-            f"{labels.source}: its images, such as {names[0]}, are not in {some(hits, 9)}. "
+            f"{labels.source}: its images, such as {names[0]}, are not in {first_few(hits, 9)}. "
             f"Give their folder with {flag}."
         )
     present = set(os.listdir(labels.folder))

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from ...errors import InputError, some
+from ...errors import InputError, first_few
 from ..holding_out import hold_out
 from ..labels import Labels
 from ..splits import DataSet, Request, Split, require_known, unused_classes
@@ -66,10 +66,10 @@ def _require_something_to_learn(split: Split, source: object) -> None:
         if any(crowd[name] for name in lost):
             cause = "marked as crowd or difficult. If they are single objects, give --crowd-as-objects"
         else:
-            cause = f"dropped ({some(split.notes)}). Mend them, or remove the class"
-        raise InputError(f"{source}: every training object of {some(map(repr, lost))} is {cause}.")
+            cause = f"dropped ({first_few(split.notes)}). Mend them, or remove the class"
+        raise InputError(f"{source}: every training object of {first_few(map(repr, lost))} is {cause}.")
     if not split.counts.total():
-        raise InputError(f"{source}: no image is left to train on: {some(split.notes) or 'it has no objects'}")
+        raise InputError(f"{source}: no image is left to train on: {first_few(split.notes) or 'it has no objects'}")
 
 
 def _as_json(pictures: list[Picture], objects: list[Object], categories: dict[str, int]) -> Iterator[bytes]:
@@ -116,7 +116,7 @@ def _split(name: str, checked: Checked, classes: list[str], request: Request, fi
     left_out = {p.id: reason for p in labels.pictures if (reason := _left_out(p, annotated, filters))}
     apart: dict[str, Counter[str]] = {"crowd": Counter(), "dropped": Counter(), "mended": Counter()}
     reasons: Counter[str] = Counter()
-    kept, class_of, mended = [], labels.names, checked.mended
+    usable, class_of, mended = [], labels.names, checked.mended
     new_id = {key: categories.get(text) for key, text in class_of.items()}
     for found in objects:
         if found.id in dropped or found.image_id in left_out:
@@ -133,8 +133,8 @@ def _split(name: str, checked: Checked, classes: list[str], request: Request, fi
             found.iscrowd = 0  # type: ignore[assignment]
         found.ignore = False
         found.category_id = new_id[found.category_id]  # type: ignore[assignment]
-        kept.append(found)
-    by_id = Counter(found.category_id for found in kept)
+        usable.append(found)
+    by_id = Counter(found.category_id for found in usable)
     counts = Counter({text: by_id[key] for text, key in categories.items()}) - apart["crowd"]
     notes = [f"left out {count} images {reason}" for reason, count in Counter(left_out.values()).items()]
     notes += [text.format(count) for text, count in reasons.items()]
@@ -143,7 +143,7 @@ def _split(name: str, checked: Checked, classes: list[str], request: Request, fi
 
     def sample(index: int) -> tuple[str, Labels]:
         picture = pictures[index]
-        shown = [found for found in kept if found.image_id == picture.id and not found.iscrowd]
+        shown = [found for found in usable if found.image_id == picture.id and not found.iscrowd]
         boxes = np.array([found.bbox for found in shown], float).reshape(-1, 4)
         boxes[:, 2:] += boxes[:, :2]
         masks = [msgspec.json.decode(found.segmentation) for found in shown]
@@ -151,7 +151,7 @@ def _split(name: str, checked: Checked, classes: list[str], request: Request, fi
         indices = np.array([label_of[found.category_id] for found in shown], np.int64)
         return path_of(picture, labels), Labels(classes, indices, None, boxes, coded or None)
 
-    most = max(Counter(found.image_id for found in kept).values(), default=0)
+    most = max(Counter(found.image_id for found in usable).values(), default=0)
     paths = [path_of(picture, labels) for picture in pictures]
     split = Split(
         {}, len(pictures), counts, checked.images, sample, paths, notes, most, {k: +v for k, v in apart.items()}
@@ -161,13 +161,13 @@ def _split(name: str, checked: Checked, classes: list[str], request: Request, fi
         split.notes += unused_classes(classes, counts)
     elif not counts.total():
         raise InputError(f"{labels.source}: the {len(pictures)} validation images have no object to score")
-    ann_file = request.write(name, _as_json(pictures, kept, categories))
+    ann_file = request.write(name, _as_json(pictures, usable, categories))
     split.dataset = {"type": "CocoDataset", "ann_file": ann_file, "data_prefix": {"img": str(labels.folder)}}
     return split
 
 
 def reader_notes(labels: Annotations) -> list[str]:
-    passed_over = some(f"{count} {kind}" for kind, count in labels.not_regions.items())
+    passed_over = first_few(f"{count} {kind}" for kind, count in labels.not_regions.items())
     return labels.notes + [f"passed over shapes that are no regions: {passed_over}"] * bool(passed_over)
 
 

@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element
 
 import msgspec
 
-from ...errors import InputError, some
+from ...errors import InputError, first_few
 from ..files import SPLIT_NAMES, child, naming, read_lines, read_xml, stem_of
 from ..splits import Request
 from .locating import ImageIndex, by_folder, with_note
@@ -77,7 +77,7 @@ def _listed(folder: Path, paths: list[str]) -> dict[str, list[str]]:
             lines = [stem_of(f"{line}.xml") for line in read_lines(listing)]
             stems = [line if line in by_name else stem_of(line) for line in lines]
             if split != "test" and (absent := [stem for stem in stems if stem not in by_name]):
-                raise InputError(f"{listing}: {folder} has no XML file for {some(absent)}")
+                raise InputError(f"{listing}: {folder} has no XML file for {first_few(absent)}")
             found[split] = [by_name[stem] for stem in stems if stem in by_name]
     if "train" in found and "val" in found:  # `trainval` holds both.
         validated = set(found["val"])
@@ -103,6 +103,6 @@ def find(request: Request, files: Sequence[str], base: Path) -> Sources:
     sources: Sources = {split: functools.partial(read, listed, split) for split, listed in by_split.items()}
     unlisted = sorted(set(paths).difference(*by_split.values()))
     if unlisted and "train" in sources:  # No fault: VOC2012 itself has files that only its other tasks list.
-        note = f"passed over {len(unlisted)} XML files that ImageSets/Main does not list: {some(unlisted, 2)}"
+        note = f"passed over {len(unlisted)} XML files that ImageSets/Main does not list: {first_few(unlisted, 2)}"
         sources["train"] = with_note(sources["train"], note)
     return sources

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import msgspec
 import yaml
 
-from ...errors import InputError, some
+from ...errors import InputError, first_few
 from ..files import naming, read_lines, read_text, spellings, split_of, stem_of
 from ..images import is_image, list_images
 from ..splits import Request
@@ -43,7 +43,9 @@ def _label_file(image: str) -> str | None:
 def _add_line(labels: Annotations, words: list[str], names: dict[int, str] | None, has_keypoints: bool) -> None:
     index = msgspec.convert(words[0], _Index, strict=False)
     if names is not None and index not in names:
-        raise ValueError(f"its class is {index}, but the names are {some(f'{i}: {name}' for i, name in names.items())}")
+        raise ValueError(
+            f"its class is {index}, but the names are {first_few(f'{i}: {name}' for i, name in names.items())}"
+        )
     try:
         values = msgspec.convert([float(word) for word in words[1 : 5 if has_keypoints else None]], list[_Fraction])
     except msgspec.ValidationError:
@@ -77,9 +79,11 @@ def _read(
                 with naming(f"{path}: line {number}"):
                     _add_line(labels, words, names, has_keypoints)
     if not labels.label_files:
-        raise InputError(f"{source}: there is no label file for any image, such as {some(images, 1) or 'none at all'}")
+        raise InputError(
+            f"{source}: there is no label file for any image, such as {first_few(images, 1) or 'none at all'}"
+        )
     if bare := [picture.file_name for picture in labels.pictures if picture.id not in labels.label_files]:
-        labels.notes.append(f"{len(bare)} images have no label file, so no objects: {some(bare, 2)}")
+        labels.notes.append(f"{len(bare)} images have no label file, so no objects: {first_few(bare, 2)}")
     if names is None:
         labels.names = dict(sorted(labels.names.items(), key=lambda item: int(item[1])))
     return labels
@@ -122,7 +126,7 @@ def _without_val(path: Path, described: _Description, unused: list[str], sources
     folders = sorted({os.path.dirname(image) for image in unused if _label_file(image)})
     if not folders and "train" in sources and (described.roboflow or entry == "../valid/images"):
         return sources | {"train": with_note(sources["train"], fault)}
-    hint = f", and no split has the labelled images in {some(folders)}" if folders else ""
+    hint = f", and no split has the labelled images in {first_few(folders)}" if folders else ""
     message = f"{fault}{hint}. Correct or remove that line, or give the images' folder with --val-dir."
     return sources | {"val": functools.partial(_refuse, message)}  # Not at once, since --val-ann may replace it.
 
@@ -170,7 +174,9 @@ def find(request: Request, files: Sequence[str], base: Path) -> Sources:
     described = [path for path in described if "names" in (_load_yaml(path) or ())]
     usual = [path for path in described if Path(path).stem in ("data", "dataset")]
     if len(usual or described) > 1:
-        raise InputError(f"{base}: it has several YOLO descriptions, {some(described)}. Name one with --train-ann.")
+        raise InputError(
+            f"{base}: it has several YOLO descriptions, {first_few(described)}. Name one with --train-ann."
+        )
     if described:
         return _from_yaml(Path((usual or described)[0]), request, files)
     texts = {os.path.basename(stem_of(path)) for path in inside if path.endswith(".txt")}

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from ...compat.imports import import_datasets
-from ...errors import InputError, some
+from ...errors import InputError, first_few
 from ..class_tables import ClassTable, colour, means_no_class
 from ..labels import IGNORED
 from .mask_files import Value
@@ -63,7 +63,7 @@ def voc_indices(colours: Iterable[str], class_count: int) -> dict[str, int] | No
 def parse_ignored(given: Sequence[str]) -> list[Value]:
     texts = [str(text).lower() for text in given]
     if wrong := [text for text in texts if not re.fullmatch(r"-?[0-9]+|#[0-9a-f]{6}|none", text)]:
-        raise InputError(f"--ignore-index takes numbers, colours such as '#000000', or 'none'; got {some(wrong)}")
+        raise InputError(f"--ignore-index takes numbers, colours such as '#000000', or 'none'; got {first_few(wrong)}")
     return [text if text.startswith("#") else int(text) for text in texts if text != "none"]
 
 
@@ -77,7 +77,7 @@ def _ignored_by_default(found: set[Value], table: ClassTable | None, has_palette
     are_grey_levels = len(numbers) > 1 and not any(value + 1 in numbers for value in numbers)
     if IGNORED in found and are_grey_levels and not (has_palette or are_named):
         raise InputError(
-            f"{source}: the masks hold the grey levels {some(sorted(found), 12)}, so 255 may be a class or "
+            f"{source}: the masks hold the grey levels {first_few(sorted(found), 12)}, so 255 may be a class or "
             "unlabelled. Say which with --ignore-index none or --ignore-index 255."
         )
     return [IGNORED, *sorted(value for value in numbers if value < 0)]
@@ -88,7 +88,7 @@ def _values_of_names(names: list[str], real: list[Value], ignored: list[Value], 
     count = len(names)
     if any(isinstance(value, str) for value in real):
         raise InputError(
-            f"{source}: the masks hold colours ({some(real)}). Give each class as name:r,g,b in --classes."
+            f"{source}: the masks hold colours ({first_few(real)}). Give each class as name:r,g,b in --classes."
         )
     if real == [0, 255] and count == 2:
         return real
@@ -97,7 +97,7 @@ def _values_of_names(names: list[str], real: list[Value], ignored: list[Value], 
             return list(range(1, count + 1))
         if int(real[-1]) < count and not (means_no_class(names[0]) or names[0].strip("_").lower() == "background"):
             raise InputError(
-                f"{source}: the masks hold {some(real, 12)}, so the {count} names could count from 0 or from 1. "
+                f"{source}: the masks hold {first_few(real, 12)}, so the {count} names could count from 0 or from 1. "
                 "Give each class as value,name in --classes."
             )
     if all(int(value) < count for value in real):
@@ -136,6 +136,6 @@ def choose_coding(
         value: name for name, value in zip(table.names, values, strict=True) if means_no_class(name) and not keeps_all
     }
     ignored = list(dict.fromkeys([*ignored, *void]))
-    kept = [i for i, value in enumerate(values) if value not in ignored]
+    counted = [i for i, value in enumerate(values) if value not in ignored]
     notes = [f"the class {name!r} is ignored; --ignore-index none trains it" for name in void.values()]
-    return Coding([table.names[i] for i in kept], [values[i] for i in kept], ignored, notes)
+    return Coding([table.names[i] for i in counted], [values[i] for i in counted], ignored, notes)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...errors import InputError, some
+from ...errors import InputError, first_few
 from ..files import SPLIT_NAMES, child, read_lines, stem_of, subfolders
 from ..holding_out import hold_out
 from ..images import is_image, list_images
@@ -77,12 +77,12 @@ def _pair(image_dir: Path, mask_dir: Path, stems: list[str] | None = None) -> Pa
             if stems[0] + ending in masks:
                 endings, layout = [ending], name
     if absent := [stem for stem in stems or [] if stem not in images]:
-        raise InputError(f"{image_dir}: the listed images {some(absent)} are missing")
+        raise InputError(f"{image_dir}: the listed images {first_few(absent)} are missing")
     found = {stem: next((masks[stem + e] for e in endings if stem + e in masks), "") for stem in stems or images}
     if bare := [images[stem] for stem, mask in found.items() if not mask]:
-        raise InputError(f"{mask_dir}: it has no mask for {len(bare)} images: {some(bare)}")
+        raise InputError(f"{mask_dir}: it has no mask for {len(bare)} images: {first_few(bare)}")
     if stems is None and (spare := sorted(set(masks.values()) - set(found.values()))):
-        raise InputError(f"{image_dir}: it has no image for {len(spare)} masks: {some(spare)}")
+        raise InputError(f"{image_dir}: it has no image for {len(spare)} masks: {first_few(spare)}")
     is_camvid = mask_dir.name.lower().endswith("annot")
     return Pairs([(images[stem], mask) for stem, mask in found.items()], "CamVid" if is_camvid else layout)
 

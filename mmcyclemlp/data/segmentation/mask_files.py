@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageOps
 
-from ...errors import InputError, some
+from ...errors import InputError, first_few
 from ..class_tables import colour
 from ..images import open_image
 
@@ -101,7 +101,9 @@ def refuse_smoothing(masks: Mapping[str, MaskSummary]) -> None:
 def _refuse_if_disjoint(first: Mapping[str, set], second: Mapping[str, set], remedy: str) -> None:
     first, second = ({path: values for path, values in group.items() if values} for group in (first, second))
     if first and second and set().union(*first.values()).isdisjoint(set().union(*second.values())):
-        examples = (f"{path} has {some(sorted(group[path]))}" for group in (first, second) for path in [min(group)])
+        examples = (
+            f"{path} has {first_few(sorted(group[path]))}" for group in (first, second) for path in [min(group)]
+        )
         raise InputError(f"The masks mix two codings: {', but '.join(examples)}. {remedy}")
 
 

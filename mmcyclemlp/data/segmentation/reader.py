@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import InputError, some
+from ...errors import InputError, first_few
 from ...system import replacing
 from ..class_tables import ClassTable, read_classes
 from ..detection import formats
@@ -93,7 +93,7 @@ def _reading(root: Path, request: Request, masks: dict[str, MaskSummary], layout
     values: set[Value] = set(indices.values()) if indices else found
     coding = _coding(root, request, values, table, layout or _public_data_set(root, request), has_palette)
     coding.notes.append(
-        f"mask values ignored (--ignore-index): {some(v for v in coding.ignored if v in values) or 'none'}"
+        f"mask values ignored (--ignore-index): {first_few(v for v in coding.ignored if v in values) or 'none'}"
     )
     label_map = coding.label_map()
     if indices:
@@ -124,12 +124,12 @@ def _split(
         values: Any = summaries[path].colours if by_colour else summaries[path].indices
         if stray := [value for value in values if value not in label_map]:
             raise InputError(
-                f"{path}: the value {some(stray)} is out of range for the {len(classes)} classes "
-                f"({some(classes)}). Add it to --classes, or skip it with --ignore-index."
+                f"{path}: the value {first_few(stray)} is out of range for the {len(classes)} classes "
+                f"({first_few(classes)}). Add it to --classes, or skip it with --ignore-index."
             )
         counts.update({classes[label_map[v]]: n for v, n in values.items() if label_map[v] != IGNORED})
     if len(counts) < (2 if name == "train" else 1):
-        held = f"only {some(counts)}" if counts else "only ignored pixels"
+        held = f"only {first_few(counts)}" if counts else "only ignored pixels"
         raise InputError(f"{request.options.root}: the {name} masks hold {held}, so there is nothing to learn or score")
     # Roboflow does not resize the mask of an image that has no objects. A mask of one value fits any size.
     sizes = [
@@ -138,7 +138,7 @@ def _split(
     facts = check_images(images, sizes, request.decode)
     # mmseg drops every axis of length 1 from a mask, and then fails on it.
     if thin := [path for path, size in zip(images, facts.sizes, strict=True) if min(size) < 2]:
-        raise InputError(f"{some(thin, 2)}: an image must be at least 2 pixels wide and high to be segmented")
+        raise InputError(f"{first_few(thin, 2)}: an image must be at least 2 pixels wide and high to be segmented")
     resized = {i: size for i, size in enumerate(facts.sizes) if size != summaries[masks[i]].size}
     if by_colour or resized or not all(summaries[path].plain for path in masks):
         convert = functools.partial(_index_copy, out_dir=request.out_dir, label_map=label_map, by_colour=by_colour)
@@ -203,7 +203,7 @@ def read(request: Request) -> DataSet:
     reading = _Reading(coding, coding.label_map()) if found is None else _reading(root, request, summaries, layout)
     classes, trained = reading.coding.classes, list(request.known.get("classes") or ())
     if trained and trained != classes and not request.training:
-        raise InputError(f"{root}: its classes are {some(classes)}, but the checkpoint's are {some(trained)}")
+        raise InputError(f"{root}: its classes are {first_few(classes)}, but the checkpoint's are {first_few(trained)}")
     _require_class_count(classes, root)
     splits = {name: _split(name, split, summaries, reading, request) for name, split in pairs.items()}
     splits[request.splits[0]].notes += reading.coding.notes
