@@ -5,7 +5,8 @@ import sys
 
 from . import arguments, reports
 
-SUITES = ("quick", "inference", "training", "bfloat16", "generic", "variants", "scaling", "models", "t2t", "kernels")
+_TIMED = ("quick", "inference", "training", "bfloat16", "generic", "variants", "scaling", "models", "t2t", "kernels")
+SUITES = (*_TIMED, "launches")
 _COLUMNS = {
     "ms": ("ms", ",.1f"),
     "speedup": ("speed", ".2f"),
@@ -14,6 +15,9 @@ _COLUMNS = {
     "ms_per_megapixel": ("ms/Mpx", ".0f"),
     "mb_per_megapixel": ("MB/Mpx", ".0f"),
     "share_of_copy": ("of a copy's bandwidth", ".0%"),
+    "launches": ("launches", ",d"),
+    "gb_moved": ("GB moved", ".1f"),
+    "waits": ("waits for the GPU", "d"),
 }
 
 
@@ -35,11 +39,15 @@ def run(args: argparse.Namespace) -> None:
 
     from ..analysis.benchmark.suites import Bench, benchmark
     from ..analysis.plots import plot_speedups
+    from ..compat.devices import tensor_cores
 
     torch.set_num_threads(args.threads or torch.get_num_threads())
     bench = Bench(args.arch, args.stepsize, args.device or ("cuda" if torch.cuda.is_available() else "cpu"))
     suites = SUITES if "all" in args.suite else args.suite
-    report = benchmark(bench, suites, args.repeats, args.rows, lambda name: print(f"Timing {name}", file=sys.stderr))
+    with tensor_cores(torch.device(bench.device)):  # For all contenders.
+        report = benchmark(
+            bench, suites, args.repeats, args.rows, lambda name: print(f"Timing {name}", file=sys.stderr)
+        )
     rows = report["rows"]
     lines = [(work * (i == 0), name, found) for work in rows for i, (name, found) in enumerate(rows[work].items())]
     columns = {key: column for key, column in _COLUMNS.items() if any(key in found for *_, found in lines)}
@@ -57,7 +65,7 @@ def run(args: argparse.Namespace) -> None:
     compared = {
         work: {name: found["speedup"] for name, found in row.items()}
         for work, row in rows.items()
-        if "ours" in row and len(row) > 1
+        if "speedup" in row.get("ours", ()) and len(row) > 1
     }
     if compared:
         plot_speedups(

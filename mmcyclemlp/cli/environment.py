@@ -86,6 +86,9 @@ def mmcv_ops_finding() -> Finding:
     return Finding("mmcv ops", "mmcv's own, compiled" if mmcv_has_own_ops() else provided)
 
 
+_TRITON_REMEDY = "The kernels need Triton, a C compiler and Python.h: pip install triton; apt install gcc python3-dev"
+
+
 def kernel_findings() -> Iterator[Finding]:
     if _import_failure("torch"):
         return
@@ -99,11 +102,11 @@ def kernel_findings() -> Iterator[Finding]:
         yield Finding("GPUs", *problem)
     for device in ["cpu"] + ["cuda"] * torch.cuda.is_available():
         subject = f"Blocks on {torch.cuda.get_device_name() if device == 'cuda' else 'the CPU'}"
-        chosen = route(torch.empty(0, device=device))
+        chosen = route(torch.empty(1, device=device))
         name, reason = chosen.name, chosen.reason
         if chosen.is_as_written:
             advice = "It works, but slowly. " + (
-                "Run `mmcyclemlp build` once that is mended." if device == "cpu" else "pip install triton"
+                "Run `mmcyclemlp build` once that is mended." if device == "cpu" else _TRITON_REMEDY
             )
             yield Finding(subject, f"the modules as written, in plain PyTorch: {reason}", advice)
             continue

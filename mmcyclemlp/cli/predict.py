@@ -3,6 +3,7 @@
 import argparse
 import sys
 from pathlib import Path
+from typing import Any
 
 from ..errors import InputError
 from . import arguments
@@ -36,13 +37,14 @@ def run(args: argparse.Namespace) -> int:
     from tqdm import tqdm
 
     from ..apis import load_model
+    from ..compat.devices import tensor_cores
     from ..inference.files import expand_inputs, fresh_folder, predict_files
 
     if args.keep_size and args.img_size:
         raise InputError("Give --keep-size or --img-size, not both")
     out = args.out or fresh_folder(Path("work_dirs/predict"))
     paths = expand_inputs(args.inputs)
-    model = load_model(
+    model: Any = load_model(
         args.config, args.checkpoint, args.device, arguments.cfg_options(args), **arguments.preprocessing(args)
     )
     min_score = None if args.no_pictures else args.min_score
@@ -50,8 +52,9 @@ def run(args: argparse.Namespace) -> int:
         model, paths, out, batch_size=args.batch_size, keep_size=args.keep_size, min_score=min_score
     )
     failures = 0
-    for error in filter(None, tqdm(outcomes, total=len(paths), unit="image", disable=None)):
-        tqdm.write(f"error: {error}", sys.stderr)
-        failures += 1
+    with tensor_cores(next(model.parameters()).device, model.cfg.get("tf32", True)):
+        for error in filter(None, tqdm(outcomes, total=len(paths), unit="image", disable=None)):
+            tqdm.write(f"error: {error}", sys.stderr)
+            failures += 1
     print(f"Predicted {len(paths) - failures} of {len(paths)} images into {out}")
     return 1 if failures else 0

@@ -75,6 +75,11 @@ def paste_mask(mask: Tensor, box: Tensor, height: int, width: int) -> tuple[Tens
     return patch[0], place
 
 
+def paste_whole_masks(masks: Tensor, boxes: Tensor, height: int, width: int) -> Tensor:
+    """(K, height, width) probabilities. Unlike ``paste_mask``, it needs no box on the host."""
+    return _do_paste_mask(masks[:, None], boxes, height, width, skip_empty=False)[0]
+
+
 def mask_logits(roi_head: Any, features: Any, rois: Tensor) -> Tensor:
     return roi_head._mask_forward(features, rois)["mask_preds"]
 

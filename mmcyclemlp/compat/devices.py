@@ -49,6 +49,19 @@ def choose_device(name: str | None) -> torch.device:
 
 
 @contextmanager
+def tensor_cores(device: torch.device, allowed: bool = True) -> Iterator[None]:
+    """Let a GPU's float32 products run in TF32 inside the block, as torch lets its convolutions."""
+    if device.type != "cuda" or not allowed:
+        yield
+        return
+    before, torch.backends.cuda.matmul.allow_tf32 = torch.backends.cuda.matmul.allow_tf32, True
+    try:
+        yield
+    finally:
+        torch.backends.cuda.matmul.allow_tf32 = before
+
+
+@contextmanager
 def mmengine_on(device: torch.device) -> Iterator[None]:
     """Make ``device`` the one that mmengine's runner uses."""
     selected = torch.cuda.device(device) if device.type == "cuda" and device.index is not None else nullcontext()

@@ -9,6 +9,9 @@ from torch.nn.modules import module as all_modules
 
 _HOOKS = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
 _NEEDED = (
+    "_C._DisableAutocast",
+    "_foreach_copy_",
+    "_softmax_backward_data",
     "_C._are_functorch_transforms_active",
     "_C._functorch.is_legacy_batchedtensor",
     "_C._is_any_autocast_enabled",
@@ -51,6 +54,25 @@ def is_any_autocast_enabled() -> bool:
     return torch._C._is_any_autocast_enabled()
 
 
+def without_autocast() -> Any:
+    """A context that costs a tenth of ``torch.autocast(enabled=False)``."""
+    return torch._C._DisableAutocast()
+
+
+def cast_together(tensors: list[Tensor], dtype: torch.dtype) -> list[Tensor]:
+    """``tensors`` in ``dtype``, by at most one launch."""
+    if all(tensor.dtype == dtype for tensor in tensors):
+        return tensors
+    copies = [torch.empty_like(tensor, dtype=dtype) for tensor in tensors]
+    torch._foreach_copy_(copies, tensors)
+    return copies
+
+
+def softmax_backward(grad: Tensor, out: Tensor) -> Tensor:
+    """Over the last axis."""
+    return torch._softmax_backward_data(grad, out, -1, out.dtype)
+
+
 def has_global_hooks() -> bool:
     return bool(
         all_modules._global_forward_hooks
@@ -71,6 +93,12 @@ def dispatch_mode_class() -> Any:
     from torch.utils._python_dispatch import TorchDispatchMode
 
     return TorchDispatchMode
+
+
+def fake_tensor_classes() -> tuple[Any, Any]:
+    from torch._subclasses import FakeTensor, FakeTensorMode
+
+    return FakeTensorMode, FakeTensor
 
 
 def has_onednn_product() -> bool:

@@ -2,15 +2,13 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 from mmcv.ops import RoIAlign
 from mmdet.models import FCNMaskHead, FocalLoss
 from torch import Tensor
 
-from ..compat.detectors import paste_mask
-from ..data.detection.shapes import code_patch
 from ..ops import heads
+from .masks import code_from_boxes, code_on_device
 
 
 class ChannelsLastMaskHead(FCNMaskHead):
@@ -21,7 +19,7 @@ class ChannelsLastMaskHead(FCNMaskHead):
 
 
 class RunLengthMaskHead(ChannelsLastMaskHead):
-    """Codes each mask from its box alone. The stock head first makes an image-sized array for each."""
+    """Returns run-length codes. The stock head brings an image-sized array for each mask to the host."""
 
     def _predict_by_feat_single(
         self,
@@ -41,14 +39,8 @@ class RunLengthMaskHead(ChannelsLastMaskHead):
         height, width = img_meta["ori_shape"][:2]
         bboxes /= bboxes.new_tensor(img_meta["scale_factor"]).repeat(2)  # In place: the stock head does so too.
         logits = mask_preds[:, 0] if self.class_agnostic else mask_preds[range(len(labels)), labels]
-        coded = []
-        for mask, box in zip(logits.float().sigmoid().cpu(), bboxes.float().cpu(), strict=True):
-            if box[0] >= width + 1 or box[1] >= height + 1:  # Wholly in the padding.
-                coded.append(code_patch(np.zeros((0, 0), bool), 0, 0, height, width))
-                continue
-            patch, (rows, columns) = paste_mask(mask, box, height, width)
-            coded.append(code_patch((patch >= threshold).numpy(), int(rows.start), int(columns.start), height, width))
-        return coded
+        code = code_from_boxes if logits.is_cpu else code_on_device
+        return list(code(logits.float().sigmoid(), bboxes.float(), threshold, height, width))
 
 
 class ChannelsLastRoIAlign(RoIAlign):
@@ -64,8 +56,8 @@ class ChannelsLastRoIAlign(RoIAlign):
         return crops.permute(0, 3, 1, 2).to(input.dtype)
 
 
-class ChunkedFocalLoss(FocalLoss):
-    """The stock loss, on a few anchors at a time."""
+class LeanFocalLoss(FocalLoss):
+    """One kernel each way on a GPU. On the CPU, the stock loss on a few anchors at a time."""
 
     def forward(
         self,
@@ -77,16 +69,18 @@ class ChunkedFocalLoss(FocalLoss):
     ) -> Tensor:
         stock = super().forward
         averages = (reduction_override or self.reduction) == "mean" and avg_factor is not None
-        if not (
-            averages and heads.can_chunk(pred) and weight is not None and weight.shape == target.shape == pred.shape[:1]
-        ):
-            return stock(pred, target, weight, avg_factor, reduction_override)
-        return heads.chunked_sum(pred, lambda chunk, rows: stock(chunk, target[rows], weight[rows], avg_factor, "mean"))
+        if averages and weight is not None and weight.shape == target.shape == pred.shape[:1]:
+            if heads.can_sum_focal_loss(pred) and not (self.activated or weight.requires_grad):
+                total = heads.focal_loss(pred, target, weight, self.alpha, self.gamma)
+                return total * (self.loss_weight / (avg_factor + torch.finfo(torch.float32).eps))
+            if heads.can_chunk(pred):
+                return heads.chunked_sum(pred, lambda x, rows: stock(x, target[rows], weight[rows], avg_factor, "mean"))
+        return stock(pred, target, weight, avg_factor, reduction_override)
 
 
 SUBCLASSES: dict[type, type] = {
     RoIAlign: ChannelsLastRoIAlign,
     FCNMaskHead: ChannelsLastMaskHead,
-    FocalLoss: ChunkedFocalLoss,
+    FocalLoss: LeanFocalLoss,
 }
 LEAN_OUTPUTS: dict[type, type] = {FCNMaskHead: RunLengthMaskHead}

@@ -5,11 +5,11 @@ Models use the names here. ``ops.heads`` has the kernels for stock heads, and ``
 
 from ..compat.convolutions import guarded_conv
 from .backends import backend, backend_for, checkpointed, default_backend
-from .composed.kernels import wide_dtype
 from .cpu.products import cpu_multiplies
 from .functional import cycle_fc, cycle_shift
 from .layers import layer_norm, linear, norm_mixer, norm_mlp, patch_conv
 from .offsets import cycle_offsets
+from .reference import wide_dtype
 from .routes import Route, fusable_as, route, routes_in
 
 __all__ = [

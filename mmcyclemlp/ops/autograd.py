@@ -28,6 +28,13 @@ def is_recorded(*tensors: Tensor | None) -> bool:
     return torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
 
 
+def product_dtype(x: Tensor) -> torch.dtype:
+    """The type in which ``F.linear`` would multiply ``x`` now."""
+    if is_any_autocast_enabled() and x.dtype != torch.float64 and torch.is_autocast_enabled(x.device.type):
+        return torch.get_autocast_dtype(x.device.type)
+    return x.dtype
+
+
 def operator(name: str) -> Callable[[Callable[..., Any]], Any]:
     """Register a function as ``torch.ops.mmcyclemlp.NAME``. The function itself stays at hand as ``kernel``."""
 
@@ -98,17 +105,9 @@ def register_autocast(name: str, lowered: Sequence[int]) -> None:
     """Under autocast, cast the arguments at the ``lowered`` positions to its type, as ``F.linear`` does."""
     op = getattr(torch.ops.mmcyclemlp, name).default
 
-    def rule_for(device_type: str) -> Callable[..., Any]:
-        def rule(*args: Any) -> Any:
-            dtype = torch.get_autocast_dtype(device_type)
-            cast = [
-                arg.to(dtype) if i in lowered and arg is not None and arg.dtype != torch.float64 else arg
-                for i, arg in enumerate(args)
-            ]
-            with torch.autocast(device_type, enabled=False):
-                return op(*cast)
+    def rule(*args: Any) -> Any:
+        cast = [arg.to(product_dtype(arg)) if i in lowered and arg is not None else arg for i, arg in enumerate(args)]
+        with torch.autocast("cpu", enabled=False):
+            return op(*cast)
 
-        return rule
-
-    for device_type in ("cpu", "cuda"):
-        _autocast_rules.impl(name, rule_for(device_type), f"Autocast{device_type.upper()}")
+    _autocast_rules.impl(name, rule, "AutocastCPU")

@@ -1,23 +1,26 @@
-"""Which back end runs, and why."""
+"""Which back end runs, and why. A back end is a module with the ops of ``cpu/backend.py``."""
 
 import functools
+import importlib
 import logging
 import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from ..compat import torch_internals
-from . import triton
-from .composed.kernels import kernels
+from . import self_check
+from .autograd import is_plain, product_dtype
 from .cpu import backend as cpu
+from .cpu.build import load
 
 REFERENCE = "reference"
-BACKENDS = {backend.name: backend for backend in (cpu.BACKEND, triton.BACKEND)}
+BACKENDS: dict[str, Any] = {"cpp": cpu}  # Triton's joins when it is first needed.
 _DEFAULTS = {"cpu": "cpp", "cuda": "triton"}
 
 
@@ -28,46 +31,56 @@ class _Choice(threading.local):
 _choice = _Choice()
 
 
-def _try_out(name: str, device_type: str) -> None:
-    """Run one kernel, since Triton compiles nothing until then."""
+def loaded(name: str) -> Any:
+    """A back end, compiled or imported if need be."""
+    if name not in _DEFAULTS.values():
+        raise ValueError(f"Unknown back end {name!r}; choose from {[REFERENCE, *_DEFAULTS.values()]}")
     if torch_internals.MISSING:
         raise RuntimeError(f"torch {torch.__version__} has no {torch_internals.MISSING}, which the kernels need")
-    x = torch.arange(1, 4, dtype=torch.float32, device=device_type).view(1, 1, 3, 1)
-    out = x.new_empty(3, 1)
-    kernels(name).taps(torch.tensor([[[0, 1]]], device=device_type)).spread(x, 0, out)
-    if out.flatten().tolist() != [2, 3, 0]:
-        raise RuntimeError("the shift kernel gave a wrong result")
+    if name == "cpp":
+        load()
+    elif name not in BACKENDS:
+        BACKENDS[name] = importlib.import_module(".triton.backend", __package__)
+    return BACKENDS[name]
 
 
 @functools.cache
-def default_backend(device_type: str) -> tuple[str, str]:
-    """The back end that tensors on this kind of device get, and the reason."""
+def default_backend(device: str | torch.device, dtype: torch.dtype = torch.float32) -> tuple[str, str]:
+    """The back end that products in ``dtype`` get on ``device``, and the reason. A GPU's must first pass a check."""
     if os.environ.get("MMCYCLEMLP_BACKEND") == REFERENCE:
         return REFERENCE, "MMCYCLEMLP_BACKEND asks for it"
-    name = _DEFAULTS.get(device_type)
+    device = torch.device(device)
+    name = _DEFAULTS.get(device.type)
     if name is None:
-        return REFERENCE, f"there are no kernels for {device_type}"
+        return REFERENCE, f"there are no kernels for {device.type}"
     try:
-        _try_out(name, device_type)
+        kernels = loaded(name)
+        if name == "triton":
+            self_check.require_agreement(kernels, device, dtype)
     except Exception as error:  # No compiler, no Triton, a GPU that it does not support: the list is open.
-        logging.getLogger("mmcyclemlp").warning("Running the slower plain PyTorch path on %s: %s", device_type, error)
+        logging.getLogger("mmcyclemlp").warning("Running the slower plain PyTorch path on %s: %s", device, error)
         return REFERENCE, str(error)
-    return name, f"the default on {device_type}"
+    return name, f"the default on {device.type}"
 
 
 @torch.compiler.assume_constant_result
-def _default(device_type: str) -> tuple[str, str]:
+def _default_for(device_type: str) -> tuple[str, str]:
     return default_backend(device_type)
 
 
 def choose_backend(x: Tensor) -> tuple[str, str]:
     """The back end that an op on ``x`` would run on now, and the reason."""
-    if not torch_internals.MISSING:
-        if torch_internals.is_transformed() or torch.compiler.is_exporting() or torch.jit.is_tracing():
-            return REFERENCE, "exports, torch.func and forward-mode AD take standard ops only"
-        if _choice.forced:
-            return _choice.forced, "ops.backend asks for it"
-    return _default(x.device.type)
+    if torch_internals.MISSING:
+        return _default_for(x.device.type)
+    if torch_internals.is_transformed() or torch.compiler.is_exporting() or torch.jit.is_tracing():
+        return REFERENCE, "exports, torch.func and forward-mode AD take standard ops only"
+    forced = _choice.forced
+    is_triton = forced == "triton" if forced else x.is_cuda
+    if is_triton and not (is_plain(x) and x.numel()):
+        return REFERENCE, "the Triton kernels take no traced or empty tensors"
+    if forced:
+        return forced, "ops.backend asks for it"
+    return default_backend(x.device, product_dtype(x)) if is_triton else _default_for(x.device.type)
 
 
 def backend_for(x: Tensor) -> str:
@@ -79,11 +92,7 @@ def backend_for(x: Tensor) -> str:
 def backend(name: str) -> Iterator[None]:
     """Force a back end in this thread. One that cannot run raises instead of falling back."""
     if name != REFERENCE:
-        if name not in BACKENDS:
-            raise ValueError(f"Unknown back end {name!r}; choose from {[REFERENCE, *BACKENDS]}")
-        if torch_internals.MISSING:
-            raise RuntimeError(f"The {name} back end needs {torch_internals.MISSING}, which this torch lacks")
-        kernels(name)
+        loaded(name)
     previous, _choice.forced = _choice.forced, name
     try:
         yield

@@ -4,40 +4,28 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from . import heads, reference
-from .backends import BACKENDS, REFERENCE, backend, default_backend
-from .composed.kernels import kernels
-from .cpu import panels
+from . import heads, self_check
+from .backends import BACKENDS, REFERENCE, default_backend
+from .cpu import kernels, panels, products, taps
 from .cpu.build import BuildError, build
 from .cpu.scratch import release_scratch
 from .offsets import cycle_offsets
-from .reference import Layer, Mixer
+from .reference import Layer
 
 __all__ = ["BuildError", "build", "release_scratch"]
 TOLERANCE = 1e-4
 _TIMED_CHANNELS = 128
+Timed = tuple[str, int, Callable[[], object]]
 
 
-def run_every_kernel(name: str, device: str, dtype: torch.dtype) -> list[Tensor]:
-    """The output and gradients of two blocks on a back end: one on a map that folds, and one on a map too small to."""
-    generator, channels = torch.Generator().manual_seed(0), 67
-    images = 1 + torch.get_num_threads()  # The CPU's panels need enough pixels for every thread.
-    shapes = [(images, 14, 16, channels), (2, channels), (3 * channels, channels), (channels, channels, 3, 3)]
-    leaves = [(torch.randn(shape, generator=generator) / 8).to(device, dtype).requires_grad_() for shape in shapes]
-    x, (gain, bias), tall, filters = leaves
-    norm, layers = Layer(gain, bias), [Layer(square, bias) for square in tall.chunk(3)]
-    offsets: list[Any] = [cycle_offsets(channels, window).to(device) for window in ((1, 7), (3, 1))]
-    mixer = Mixer(layers[0], layers, [layers[1], Layer(tall, None)], [*offsets, None])
-    layer_ops: Any = BACKENDS.get(name, reference)
-    for _ in range(2):
-        x = layer_ops.norm_mixer(x, norm, mixer, 1e-5, True)
-        x = layer_ops.norm_mlp(x, norm, layers[1:], 1e-5, True)
-        x = layer_ops.patch_conv(x, Layer(filters, bias), 2, 1)
-    with backend(name):
-        winograd = heads.conv3x3(leaves[0].permute(0, 3, 1, 2), filters, bias)
-    return [x.detach(), winograd.detach(), *torch.autograd.grad(x.square().sum() + winograd.square().sum(), leaves)]
+def _winograd() -> tuple[Tensor, Tensor]:
+    generator = torch.Generator().manual_seed(0)
+    x, filters = (torch.randn(shape, generator=generator) for shape in ((2, 14, 16, 67), (67, 67, 3, 3)))
+    x = x.permute(0, 3, 1, 2)
+    return heads.conv3x3(x, filters, None), F.conv2d(x.double(), filters.double(), padding=1)
 
 
 def _product_under_autocast() -> tuple[Tensor, Tensor]:
@@ -52,40 +40,61 @@ def _product_under_autocast() -> tuple[Tensor, Tensor]:
 def largest_error(device: str) -> float:
     """The worst error of the default float32 kernels against the float64 reference, relative to each result."""
     name = default_backend(device)[0]
+    images = 1 + torch.get_num_threads()  # The CPU's panels need enough pixels for every thread.
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        found = run_every_kernel(name, device, torch.float32)
-    pairs = list(zip(found, run_every_kernel(REFERENCE, "cpu", torch.float64), strict=True))
+        errors = [self_check.largest_error(BACKENDS[name], device, torch.float32, images)]
     if name == "cpp" and panels.size():
-        pairs.append(_product_under_autocast())
-    errors = [(a.cpu() - b).abs().max() / b.abs().max() for a, b in pairs]
-    return float(torch.stack(errors).max())
+        errors += [float((a - b).abs().max() / b.abs().max()) for a, b in (_winograd(), _product_under_autocast())]
+    return float(torch.tensor(errors).max())
+
+
+def gpu_counter() -> Any:
+    """``triton/counting.py``, which imports Triton."""
+    from .triton import counting
+
+    return counting
 
 
 def product_calls(a: Tensor, b: Tensor, out: Tensor) -> dict[str, Callable[[], object]]:
     """Each way that we have to compute ``a @ b.T``."""
-    name = default_backend(a.device.type)[0]
     calls: dict[str, Callable[[], object]] = {"torch": lambda: torch.mm(a, b.T, out=out)}
-    if name != REFERENCE:
-        calls["library"] = lambda: kernels(name).multiply(a, b.T, out)
-        calls["layer"] = lambda: BACKENDS[name].linear(a, Layer(b, None))
+    if a.is_cpu and default_backend("cpu")[0] != REFERENCE:
+        calls["library"] = lambda: products.multiply(a, b.T, out)
+        calls["layer"] = lambda: BACKENDS["cpp"].linear(a, Layer(b, None))
     return calls
 
 
-def kernel_calls(device: str) -> Iterator[tuple[str, int, Callable[[], object]]]:
-    """A name, the bytes that must be read and written, and the call, for a copy and for each kernel."""
-    impl = kernels(default_backend(device)[0])
-    batch, dtype = (128, torch.float16) if device == "cuda" else (16, torch.float32)
-    x, y, out = torch.randn(3, batch, 56, 56, _TIMED_CHANNELS, device=device, dtype=dtype)
+def _cpu_calls(x: Tensor, y: Tensor, offsets: Tensor, gain: Tensor) -> Iterator[Timed]:
+    merged, out, size = taps.of_offsets(offsets), torch.empty_like(x), x.nbytes
     rows, other_rows, out_rows = (tensor.flatten(0, 2) for tensor in (x, y, out))
+    copies = x.new_zeros(*x.shape[:3], merged.count)
+    yield "spread", size + copies.nbytes, lambda: merged.spread(x, 0, copies.flatten(0, 2))
+    yield "collect", size + copies.nbytes, lambda: merged.collect(copies, out)
+    yield "shifted_sums", size, lambda: kernels.shifted_sums(x, offsets)
+    yield "norm", 2 * size, lambda: kernels.norm(rows, gain, gain, 1e-5, out_rows)
+    yield "norm_backward", 3 * size, lambda: kernels.norm_backward(other_rows, rows, gain, 1e-5, out_rows)
+    yield "gelu", 2 * size, lambda: kernels.gelu(rows, gain, out_rows)
+    yield "gelu_backward", 4 * size, lambda: kernels.gelu_backward(other_rows, rows, gain, out_rows)
+
+
+def _gpu_calls(x: Tensor, y: Tensor, offsets: Tensor, gain: Tensor) -> Iterator[Timed]:
+    from .triton import kernels
+
+    rows, other_rows, norm, size = x.flatten(0, 2), y.flatten(0, 2), Layer(gain, gain), x.nbytes
+    copies = kernels.spread(x, offsets, _TIMED_CHANNELS)[0]
+    yield "spread", 4 * size, lambda: kernels.spread(x, offsets, _TIMED_CHANNELS, with_means=True)
+    yield "collect", 4 * size, lambda: kernels.collect(copies, None, offsets, None, x)
+    yield "norm", 2 * size, lambda: kernels.norm(x, norm, 1e-5, x.dtype)
+    yield "norm_backward", 3 * size, lambda: kernels.norm_backward(y, x, norm, 1e-5)
+    yield "gelu", 2 * size, lambda: kernels.gelu(rows, gain, None, other_rows)
+    yield "gelu_backward", 4 * size, lambda: kernels.gelu_backward(other_rows, rows, gain, None)
+
+
+def kernel_calls(device: str) -> Iterator[Timed]:
+    """A name, the bytes that must be read and written, and the call, for a copy and for each kernel."""
+    batch, dtype = (128, torch.float16) if device == "cuda" else (16, torch.float32)
+    x, y = torch.randn(2, batch, 56, 56, _TIMED_CHANNELS, device=device, dtype=dtype)
     offsets = torch.stack([cycle_offsets(_TIMED_CHANNELS, window) for window in ((1, 7), (7, 1), (1, 1))]).to(device)
-    taps = impl.taps(offsets)
-    wide = x.new_zeros(*x.shape[:3], taps.count)
-    gain, bias, size = torch.ones(_TIMED_CHANNELS, device=device), x.new_zeros(_TIMED_CHANNELS), x.nbytes
-    yield "copy", 2 * size, lambda: out.copy_(x)
-    yield "spread", size + wide.nbytes, lambda: taps.spread(x, 0, wide.flatten(0, 2))
-    yield "collect", size + wide.nbytes, lambda: taps.collect(wide, out)
-    yield "shifted_sums", size, lambda: impl.shifted_sums(x, offsets)
-    yield "norm", 2 * size, lambda: impl.norm(rows, gain, gain, 1e-5, out_rows)
-    yield "norm_backward", 3 * size, lambda: impl.norm_backward(other_rows, rows, gain, 1e-5, out_rows)
-    yield "gelu", 2 * size, lambda: impl.gelu(rows, bias, out_rows)
-    yield "gelu_backward", 4 * size, lambda: impl.gelu_backward(other_rows, rows, bias, out_rows)
+    yield "copy", 2 * x.nbytes, lambda: y.copy_(x)
+    if calls := {"cpp": _cpu_calls, "triton": _gpu_calls}.get(default_backend(device)[0]):
+        yield from calls(x, y, offsets, torch.ones(_TIMED_CHANNELS, device=device))

@@ -1,4 +1,4 @@
-"""Ops for stock necks, heads and losses, on the CPU. Each ``can_*`` says whether to use its op on an input."""
+"""Ops for stock necks, heads and losses. Each ``can_*`` says whether to use its op on an input."""
 
 import torch
 import torch.nn.functional as F
@@ -30,6 +30,16 @@ def can_chunk(logits: Tensor) -> bool:
     """For ``chunked_sum`` of (rows, classes) logits."""
     in_training = has_kernels(logits) and logits.requires_grad and logits.dtype == torch.float32
     return in_training and logits.ndim == 2 and len(logits) > chunked.rows_at_once(logits)
+
+
+def can_sum_focal_loss(logits: Tensor) -> bool:
+    """For ``focal_loss``."""
+    return logits.ndim == 2 and backend_for(logits) == "triton"
+
+
+def focal_loss(logits: Tensor, labels: Tensor, weights: Tensor, alpha: float, gamma: float) -> Tensor:
+    """``reference.focal_loss``, as one kernel each way."""
+    return BACKENDS["triton"].focal_loss(logits, labels, weights, alpha, gamma)
 
 
 def _is_float32_work(x: Tensor, weight: Tensor) -> bool:

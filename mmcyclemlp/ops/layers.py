@@ -15,8 +15,10 @@ def _add_half(x: Tensor, chosen: Route, half: Callable[..., Tensor], eps: float,
     rate = plain_drop_rate(drop)
     if rate == 0:
         return half(x, *chosen.weights, eps, add_input=True)
-    if rate is None or not BACKENDS[chosen.name].skips_dropped_samples or is_traced():
+    if rate is None or is_traced():
         return x + drop(half(x, *chosen.weights, eps, add_input=False))
+    if not BACKENDS[chosen.name].SKIPS_DROPPED_SAMPLES:
+        return half(x, *chosen.weights, eps, add_input=True, scales=drop.draw(x).div_(1 - rate))
     survivors = drop.draw(x).nonzero().flatten()
     part = x if len(survivors) == len(x) else x.index_select(0, survivors)
     out = part.add(half(part, *chosen.weights, eps, add_input=False), alpha=1 / (1 - rate))

@@ -38,6 +38,11 @@ class Mixer(NamedTuple):
         return torch.stack([unshifted if offsets is None else offsets for offsets in self.offsets])
 
 
+def wide_dtype(x: Tensor) -> torch.dtype:
+    """The type of sums over ``x``: at least float32."""
+    return torch.float64 if x.dtype == torch.float64 else torch.float32
+
+
 def shift(x: Tensor, offsets: Tensor) -> Tensor:
     """``out[n, y, x, c] = in[n, y + dy, x + dx, c]`` with ``(dy, dx) = offsets[c]``; 0 outside the map."""
     for axis in (1, 2):
@@ -99,6 +104,13 @@ def norm_mlp(x: Tensor, norm: Layer, layers: Sequence[Layer], eps: float, add_in
     return x + out if add_input else out
 
 
+def flat_norm_mlp(x: Tensor, *rest: Any) -> Tensor:
+    """``norm_mlp`` with its layers flattened, as autograd holds them."""
+    *tensors, eps, add_input = rest
+    norm, *layers = map(Layer, tensors[::2], tensors[1::2])
+    return norm_mlp(x, norm, layers, eps, add_input)
+
+
 def gates_from(pooled: Tensor, mixer: Mixer) -> Tensor:
     """(N, B, C) gates that sum to 1 over the branches, from the (N, C) spatial mean of the branches' sum."""
     logits = F.linear(F.gelu(F.linear(pooled, *mixer.gate[0])), *mixer.gate[1])
@@ -121,3 +133,11 @@ def norm_mixer(x: Tensor, norm: Layer, mixer: Mixer, eps: float, add_input: bool
         mixed = sum(branches[1:], branches[0])
     out = F.linear(mixed, *mixer.projection)
     return x + out if add_input else out
+
+
+def focal_loss(logits: Tensor, labels: Tensor, weights: Tensor, alpha: float, gamma: float) -> Tensor:
+    """The sum of the sigmoid focal loss of (rows, classes) logits, weighted by row. Other labels are background."""
+    is_positive = labels[:, None] == torch.arange(logits.shape[1], device=logits.device)
+    margin = torch.where(is_positive, logits, -logits).to(wide_dtype(logits))
+    terms = -F.logsigmoid(margin) * (gamma * F.logsigmoid(-margin)).exp() * weights[:, None]
+    return torch.where(is_positive, alpha * terms, (1 - alpha) * terms).sum()

@@ -9,7 +9,7 @@ from mmengine.dist import is_main_process
 from mmengine.registry import RUNNERS
 
 from ..compat.config import Config
-from ..compat.devices import mmengine_on
+from ..compat.devices import mmengine_on, tensor_cores
 from ..compat.imports import import_datasets
 from ..config.settings import blaming_unknown_keys, lookup
 from ..engine import Runner
@@ -55,7 +55,12 @@ def run_here(settings: dict[str, Any], filename: str | None, training: bool, dev
     """Train or test in this process, and return the metrics."""
     config = Config(settings, cfg_text=" ", filename=filename)
     try:
-        with mmengine_on(device), blaming_unknown_keys(config), reporting_full_disk(config.work_dir):
+        with (
+            mmengine_on(device),
+            tensor_cores(device, config.get("tf32", True)),
+            blaming_unknown_keys(config),
+            reporting_full_disk(config.work_dir),
+        ):
             return _run_here(config, training)
     except InputError as error:
         # A loader's worker sends its whole traceback as the message. Ours is the end of it.

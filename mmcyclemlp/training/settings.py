@@ -136,4 +136,5 @@ def fit_run(
 def device_setting(config: Config, device: object, flag: str | None, processes: int) -> Setting:
     is_mixed = "Amp" in str(lookup(config, "optim_wrapper.type")) or bool(lookup(config, "test_cfg.fp16"))
     text = f"{device}" + f" x {processes}" * (processes > 1) + ", mixed precision" * is_mixed
-    return setting("device", text, [you("--device")] if flag else [])
+    text += ", TF32 products" * (str(device).startswith("cuda") and config.get("tf32", True))
+    return setting("device", text, [you("--device") if flag else None, origin_of(config, "tf32")])

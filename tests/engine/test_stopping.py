@@ -9,7 +9,7 @@ import pytest
 import torch
 from mmengine.optim import OptimWrapper
 
-from mmcyclemlp import InputError, apis
+from mmcyclemlp import InputError, apis, ops
 from mmcyclemlp.checkpoints import latest_checkpoint, read_checkpoint
 from mmcyclemlp.data import transforms
 
@@ -132,6 +132,23 @@ def test_an_overflow_that_the_scaler_skipped_ends_the_run_only_if_it_persists(tr
     assert all(value.isfinite().all() for value in read_checkpoint(latest_checkpoint("run"))["state_dict"].values())
     with pytest.raises(InputError, match="not finite at iteration 27"):
         train("fpn", "persists", options, at={2: overflow(99)}, device="cpu")
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(torch.cuda.is_available(), reason="tools/check_gpu.sh trains on the GPU itself")
+@pytest.mark.parametrize("family", ["retinanet", "mask_rcnn", "fpn", "cyclemlp", "t2t_vit"])
+def test_scaled_steps_on_the_triton_route_have_the_references_losses(family, train):
+    losses = {}
+    for backend in ("triton", "reference"):
+
+        def stop(runner, backend=backend):
+            losses[backend] = runner.message_hub.get_scalar("train/loss").data[0].tolist()
+            raise KeyboardInterrupt
+
+        options = {"optim_wrapper.type": f"{__name__}.ScaledOptimWrapper", "global_batch_size": 2}
+        with ops.backend(backend), pytest.raises(KeyboardInterrupt):
+            train(family, backend, options, at={3: stop})
+    assert len(losses["triton"]) == 3 and losses["triton"] == pytest.approx(losses["reference"], rel=2e-3)
 
 
 def test_a_full_disk_at_the_start_is_a_message(train, monkeypatch):

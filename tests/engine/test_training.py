@@ -304,11 +304,15 @@ def test_test_time_augmentation(family, metric, trained):
         return
     config = apis.load_config(ours.config)
     config.tta_pipeline[1].transforms[0] = [{"type": "Resize", "scale": (side, side)} for side in (64, 96)]
-    assert (
-        0
-        < apis.test(config, ours.checkpoint, work_dir="tta", tta=True, show_dir="shown")[metric]
-        != ours.metrics[metric]
+    checkpoint = read_checkpoint(ours.checkpoint)
+    if family == "fpn":  # After so few steps it sees only background, at any scale.
+        checkpoint["state_dict"]["decode_head.conv_seg.bias"].zero_()
+        checkpoint["state_dict"]["decode_head.conv_seg.weight"].normal_()
+    torch.save(checkpoint, "model.pth")
+    plain, augmented = (
+        apis.test(config, "model.pth", work_dir="tta", tta=tta, show_dir="shown") for tta in (False, True)
     )
+    assert 0 < augmented[metric] != plain[metric]
 
 
 @pytest.mark.parametrize("classes", [10, 100])

@@ -8,6 +8,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 from mmdet.evaluation import CocoMetric as StockCocoMetric
+from mmdet.models import FocalLoss
+from mmdet.models.roi_heads.mask_heads.fcn_mask_head import _do_paste_mask
 from mmseg.models import FCNHead
 from pycocotools.mask import decode, encode
 
@@ -16,7 +18,7 @@ from mmcyclemlp.analysis.benchmark.suites import random_labels
 from mmcyclemlp.config.overrides import configure
 from mmcyclemlp.data.detection.shapes import as_run_lengths, code_patch
 from mmcyclemlp.engine.coco_metric import CocoMetric
-from mmcyclemlp.heads import label_maps
+from mmcyclemlp.heads import label_maps, masks
 from mmcyclemlp.heads.speed_up import prepare_heads
 from mmcyclemlp.inference.model import build_model
 from mmcyclemlp.models.layers.downsample import PatchConv
@@ -132,6 +134,27 @@ def test_a_wide_linear_layer(rows, monkeypatch):
         out = layer(x)
         results.append([out, *torch.autograd.grad(out.square().sum(), [x, *layer.parameters()])])
     torch.testing.assert_close(*results, rtol=1e-3, atol=1e-3)
+
+
+def test_the_gpus_focal_loss_is_the_stock_one():
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    stock, logits = FocalLoss(loss_weight=0.7), torch.randn(300, 5, device=device, requires_grad=True)
+    labels, weights = torch.randint(6, (300,), device=device), torch.randint(2, (300,), device=device).float()
+    with ops.backend("triton"):
+        found = prepare_heads(copy.deepcopy(stock))(logits, labels, weights, avg_factor=11)
+    assert "FocalLoss" in found.grad_fn.next_functions[0][0].name()
+    assert_close(found, stock(logits, labels, weights, avg_factor=11), 1e-5)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_masks_that_are_pasted_on_the_device_equal_the_stock_ones(device, monkeypatch):
+    monkeypatch.setattr(masks, "_PIXELS_AT_ONCE", 4 * 30 * 41)
+    probabilities, boxes = torch.rand(9, 28, 28, device=device), (30 * torch.rand(9, 2, 2, device=device)).cumsum(1) - 9
+    probabilities[0], probabilities[1], boxes[1] = 0, 1, boxes.new_tensor([[-5, -5], [50, 50]])
+    pasted = _do_paste_mask(probabilities[:, None], boxes.flatten(1), 30, 41, skip_empty=False)[0] >= 0.5
+    found = masks.code_on_device(probabilities, boxes.flatten(1), 0.5, 30, 41)
+    for code, expected in zip(found, pasted.cpu().numpy(), strict=True):
+        assert code["counts"] == encode(np.asfortranarray(expected))["counts"].decode()
 
 
 def test_run_lengths_of_a_patch():

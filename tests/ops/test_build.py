@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from mmcyclemlp.ops.cpu import build
@@ -48,7 +50,13 @@ def test_the_kernels_work_without_vector_instructions(tmp_path):
 
 def test_triton_kernels_compile_for_ampere_and_hopper(tmp_path):
     result = run("python", ROOT / "tests/ops/compile_triton.py", TRITON_INTERPRET=None, TRITON_CACHE_DIR=tmp_path)
-    assert result.stdout.split()[-1] == str(7 * 3 * 2)  # kernels x types x architectures
+    found = json.loads(result.stdout)
+    names = {"norm", "norm_backward", "spread", "collect", "gelu", "gated_weights_backward", "focal_loss"}
+    assert {code["kernel"] for code in found} == names
+    for code in found:
+        assert code["registers"] <= 96 and not (code["spilled"] or code["forbidden"] or code["lanes_along_pixels"]), (
+            code
+        )
 
 
 def test_a_truncated_library_is_built_again(tmp_path, monkeypatch):

@@ -1,4 +1,4 @@
-"""Every kernel, on every back end, against its reference in float64."""
+"""Every CPU kernel against its reference in float64."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,10 +9,9 @@ import torchvision
 
 from mmcyclemlp import ops
 from mmcyclemlp.ops import diagnostics, reference
-from mmcyclemlp.ops.backends import BACKENDS
-from mmcyclemlp.ops.composed import linear, means, mlp, norm, shift
-from mmcyclemlp.ops.composed.kernels import kernels
-from mmcyclemlp.ops.cpu import mixer, mixer_backward, panels, patches, products
+from mmcyclemlp.ops.cpu import backend, build, kernels, mixer, mixer_backward, panels, patches, products, scratch
+from mmcyclemlp.ops.cpu.composed import layers as composed
+from mmcyclemlp.ops.cpu.composed import linear, means, mlp, norm, shift
 from mmcyclemlp.ops.cpu.heads import resized_scores, roi_align, winograd
 from mmcyclemlp.ops.cpu.scratch import release_scratch
 from mmcyclemlp.ops.reference import Layer, Mixer
@@ -20,18 +19,19 @@ from mmcyclemlp.ops.reference import Layer, Mixer
 from ..helpers import assert_close
 from .test_cycle_fc import TOLERANCES
 
-HAS_GPU = torch.cuda.is_available()
-SETTINGS = [("cpp", "cpu", dtype) for dtype in TOLERANCES]
-# Triton's interpreter computes bfloat16 wrongly.
-SETTINGS += [("triton", "cpu", dtype) for dtype in (torch.float32, torch.float16) if not HAS_GPU]
-SETTINGS += [pytest.param("triton", "cuda", dtype, marks=pytest.mark.gpu) for dtype in TOLERANCES]
 MAPS = [(2, 9, 11, 21, 3), (1, 3, 2, 80, 7), (3, 13, 8, 40, 7)]
 WIDE_MAP = (2, 9, 9, 390, 3)  # Its MLP keeps its first product, and its products are too deep for one call.
 
 
+@pytest.fixture(autouse=True)
+def _loaded():
+    build.load()
+
+
 def op(name, x, *arguments):
     """An op of the back end in force, or its specification."""
-    return getattr(BACKENDS.get(ops.backend_for(x), reference), name)(x, *arguments)
+    module = reference if ops.backend_for(x) == "reference" else backend if hasattr(backend, name) else composed
+    return getattr(module, name)(x, *arguments)
 
 
 def layer_norm(x, weight, bias):
@@ -67,29 +67,29 @@ def offsets_for(channels, stepsize):
     return torch.stack([ops.cycle_offsets(channels, window) for window in ((1, stepsize), (stepsize, 1), (1, 1))])
 
 
-def compare(name, size, backend, device, dtype):
+def compare(name, size, dtype):
     function, shapes = cases(*size)[name]
     offsets = offsets_for(*size[3:])
     rounded = [(torch.randn(shape) / (shape[-1] ** 0.5 if len(shape) in (2, 3) else 1)).to(dtype) for shape in shapes]
     results = []
-    for which, where, kind in (("reference", "cpu", torch.float64), (backend, device, dtype)):
-        leaves = [tensor.to(where, kind, copy=True).requires_grad_() for tensor in rounded]
+    for which, kind in (("reference", torch.float64), ("cpp", dtype)):
+        leaves = [tensor.to(kind, copy=True).requires_grad_() for tensor in rounded]
         with ops.backend(which):
-            out = function(offsets.to(where), *leaves)
-        upstream = torch.randn(out.shape, generator=torch.Generator().manual_seed(1)).to(dtype).to(where, kind)
+            out = function(offsets, *leaves)
+        upstream = torch.randn(out.shape, generator=torch.Generator().manual_seed(1)).to(dtype).to(kind)
         results.append([out, *torch.autograd.grad(out, leaves, upstream)])
     for expected, found in zip(*results, strict=True):
         assert found.dtype == dtype
         assert_close(found, expected, TOLERANCES[dtype])
-    with torch.no_grad(), ops.backend(backend):  # Inference has kernels of its own.
-        assert_close(function(offsets.to(device), *leaves), results[0][0], TOLERANCES[dtype])
+    with torch.no_grad(), ops.backend("cpp"):  # Inference has kernels of its own.
+        assert_close(function(offsets, *leaves), results[0][0], TOLERANCES[dtype])
 
 
-@pytest.mark.parametrize(("backend", "device", "dtype"), SETTINGS)
+@pytest.mark.parametrize("dtype", TOLERANCES)
 @pytest.mark.parametrize("name", cases(*MAPS[0]))
-def test_values_and_gradients(name, backend, device, dtype):
+def test_values_and_gradients(name, dtype):
     for size in MAPS:
-        compare(name, size, backend, device, dtype)
+        compare(name, size, dtype)
 
 
 @pytest.mark.parametrize("name", ["per_image", "shared", "unshifted", "mlp", "mlp_alone"])
@@ -97,19 +97,21 @@ def test_values_and_gradients(name, backend, device, dtype):
 def test_many_tiles_on_each_product_library(name, library, monkeypatch, threads):
     if library != "blas" and not panels.size():
         pytest.skip("this needs oneDNN on x86")
-    monkeypatch.setattr(kernels("cpp"), "tile_rows", lambda width: 70)
+    monkeypatch.setattr(scratch, "_MIN_TILE_ROWS", 70)
+    monkeypatch.setattr(scratch, "_TILE_VALUES_PER_THREAD", 0)
     monkeypatch.setattr(products, "prefers_onednn", lambda: library == "onednn")
     monkeypatch.setattr(panels, "prefers_onednn", lambda: name != "shared")
     monkeypatch.setattr(panels, "_fewest_pixels", lambda: 1 if library == "panels" else 1 << 60)
     for size in (MAPS[1], MAPS[2], WIDE_MAP):
-        compare(name, size, "cpp", "cpu", torch.float32)
+        compare(name, size, torch.float32)
 
 
 @pytest.mark.skipif(not panels.size(), reason="this needs oneDNN on x86")
 @pytest.mark.parametrize(("window", "stride", "padding"), [(7, 4, 2), (3, 2, 1), (2, 2, 0)])
 @pytest.mark.parametrize("shape", [(1, 7, 7, 3), (3, 22, 37, 5), (2, 16, 19, 90)])
 def test_patch_conv_matches_convolution(shape, window, stride, padding, monkeypatch, threads):
-    monkeypatch.setattr(kernels("cpp"), "tile_rows", lambda width: 70)
+    monkeypatch.setattr(scratch, "_MIN_TILE_ROWS", 70)
+    monkeypatch.setattr(scratch, "_TILE_VALUES_PER_THREAD", 0)
     leaves = [torch.randn(size, requires_grad=True) for size in (shape, (11, shape[3], window, window), (11,))]
     exact = [leaf.detach().double().requires_grad_() for leaf in leaves]
     found = patches.patch_conv(*leaves, stride, padding)
@@ -125,7 +127,6 @@ def test_patch_conv_matches_convolution(shape, window, stride, padding, monkeypa
 @pytest.mark.parametrize("onednn", [False, True])
 @pytest.mark.parametrize("shape", [(1, 1, 1, 1), (3, 600, 147, 35), (2, 17, 64, 130)])
 def test_transposed_products(shape, onednn, monkeypatch, threads):
-    kernels("cpp")
     monkeypatch.setattr(panels, "prefers_onednn", lambda: onednn)
     batch, depth, rows, columns = shape
     left, right = torch.randn(batch, depth + 3, rows)[:, 3:], torch.randn(batch, depth + 1, columns)[:, :-1]
@@ -150,7 +151,7 @@ def test_products_under_autocast_round_their_operands_only(inputs, threads):
 
 @pytest.mark.skipif(not panels.size(), reason="this needs oneDNN on x86")
 def test_an_mlp_of_more_pixels_than_one_product_takes(threads):
-    compare("mlp", (2, 29, 31, 70, 3), "cpp", "cpu", torch.float32)
+    compare("mlp", (2, 29, 31, 70, 3), torch.float32)
 
 
 @pytest.mark.skipif(not panels.size(), reason="this needs oneDNN on x86")
@@ -160,7 +161,8 @@ def test_an_mlp_of_more_pixels_than_one_product_takes(threads):
     ("size", "at_once"), [(MAPS[1], 1), (MAPS[2], 1), ((5, 6, 7, 21, 3), 7000), (WIDE_MAP, 1 << 21)]
 )
 def test_a_whole_mixer(size, at_once, fold, gated, monkeypatch, threads):
-    monkeypatch.setattr(kernels("cpp"), "tile_rows", lambda width: 70)
+    monkeypatch.setattr(scratch, "_MIN_TILE_ROWS", 70)
+    monkeypatch.setattr(scratch, "_TILE_VALUES_PER_THREAD", 0)
     monkeypatch.setattr(mixer_backward, "_VALUES_AT_ONCE", at_once)
     channels, offsets, add_input = size[3], offsets_for(*size[3:]), gated == fold
     row, square = (channels,), (channels, channels)
@@ -184,8 +186,8 @@ def test_gelu_over_its_whole_range():
     exact = z.double().requires_grad_()
     expected = F.gelu(exact)
     out, again, slope = torch.empty_like(z), torch.empty_like(z), torch.ones_like(z)
-    kernels("cpp").gelu(z, torch.zeros(z.shape[1]), out)
-    kernels("cpp").gelu_backward(slope, z, torch.zeros(z.shape[1]), again)
+    kernels.gelu(z, torch.zeros(z.shape[1]), out)
+    kernels.gelu_backward(slope, z, torch.zeros(z.shape[1]), again)
     torch.testing.assert_close(out.double(), expected, rtol=3e-7, atol=1.5e-6)
     torch.testing.assert_close(again[:, :-2].double(), expected[:, :-2], rtol=3e-7, atol=1.5e-6)
     torch.testing.assert_close(
@@ -195,7 +197,7 @@ def test_gelu_over_its_whole_range():
 
 def test_gelu_passes_nan_on():
     z = torch.full((1, 20), torch.nan)
-    kernels("cpp").gelu(z, torch.zeros(20), z)
+    kernels.gelu(z, torch.zeros(20), z)
     assert z.isnan().all()
 
 
@@ -210,19 +212,18 @@ def test_opcheck():
 
     x, offsets = leaf(2, 4, 5, 6), offsets_for(6, 3)
     samples = {
-        shift.shift: (x, offsets[0], "cpp"),
-        means.shifted_means: (x, offsets, "cpp"),
-        linear.shift_linear: (x, offsets, leaf(2, 6, 18), leaf(2, 6), leaf(2, 4, 5, 6), "cpp"),
-        norm.layer_norm: (x, leaf(6), leaf(6), 1e-5, "cpp"),
-        mlp.norm_mlp: (x, leaf(6), leaf(6), leaf(9, 6), leaf(9), leaf(6, 9), leaf(6), 1e-5, True, True, "cpp"),
+        shift.shift: (x, offsets[0]),
+        means.shifted_means: (x, offsets),
+        linear.shift_linear: (x, offsets, leaf(2, 6, 18), leaf(2, 6), leaf(2, 4, 5, 6)),
+        norm.layer_norm: (x, leaf(6), leaf(6), 1e-5),
+        mlp.norm_mlp: (x, leaf(6), leaf(6), leaf(9, 6), leaf(9), leaf(6, 9), leaf(6), 1e-5, True, True),
         roi_align.roi_align: (x, torch.tensor([[1.0, 0, 0, 3, 3]]), 2, 1.0, 0),
     }
-    kernels("cpp")
     wide = [leaf(1, 20, 20, 130), leaf(130), leaf(130), leaf(9, 130), leaf(9), leaf(130, 9), leaf(130)]
     on_panels = [
         (winograd.conv3x3, (x, leaf(7, 6, 3, 3), leaf(7))),
         (patches.patch_conv, (x, leaf(7, 6, 3, 3), leaf(7), 2, 1)),
-        (mlp.norm_mlp, (*wide, 1e-5, True, True, "cpp")),
+        (mlp.norm_mlp, (*wide, 1e-5, True, True)),
     ]
     for op, sample in [*samples.items(), *(on_panels if panels.size() else [])]:
         torch.library.opcheck(op, sample)
@@ -232,7 +233,6 @@ def test_opcheck():
 @pytest.mark.parametrize("outputs", [11, 64, 141])
 @pytest.mark.parametrize("shape", [(1, 1, 1, 3), (2, 7, 10, 19), (1, 61, 59, 64)])
 def test_winograd_matches_convolution(shape, outputs, threads):
-    kernels("cpp")
     leaves = [torch.randn(size, requires_grad=True) for size in (shape, (outputs, shape[3], 3, 3), (outputs,))]
     exact = [leaf.detach().double().requires_grad_() for leaf in leaves]
     found = winograd.conv3x3(*leaves)
@@ -249,7 +249,6 @@ def test_winograd_matches_convolution(shape, outputs, threads):
 
 @pytest.mark.parametrize("sampling_ratio", [0, 2])
 def test_roi_align_matches_torchvision(sampling_ratio, threads):
-    kernels("cpp")
     x = torch.randn(2, 37, 13, 17, requires_grad=True)
     corners = torch.rand(60, 2) * 50 - 12
     rois = torch.cat([torch.randint(2, (60, 1)), corners, corners + torch.rand(60, 2) ** 3 * 60], 1)
@@ -266,7 +265,6 @@ def test_roi_align_matches_torchvision(sampling_ratio, threads):
     [((2, 150, 9, 7), (36, 28)), ((3, 2, 3, 5), (97, 41)), ((1, 16, 20, 30), (7, 30)), ((1, 5, 1, 1), (4, 1))],
 )
 def test_resized_scores_match_resizing_them(shape, size, align_corners, threads):
-    kernels("cpp")
     scores, labels = (20 * torch.randn(shape)).requires_grad_(), torch.randint(-1, shape[1], (shape[0], *size))
     exact = scores.detach().double().requires_grad_()
     resized = F.interpolate(exact, size, mode="bilinear", align_corners=align_corners)
@@ -280,7 +278,6 @@ def test_resized_scores_match_resizing_them(shape, size, align_corners, threads)
 
 
 def test_second_derivatives_of_resized_scores():
-    kernels("cpp")
     scores, labels = torch.randn(2, 5, 4, 3, requires_grad=True), torch.randint(-1, 5, (2, 13, 9))
     expected = F.cross_entropy(
         F.interpolate(scores, (13, 9), mode="bilinear"), labels, ignore_index=-1, reduction="sum"
@@ -293,7 +290,6 @@ def test_second_derivatives_of_resized_scores():
 
 
 def test_resized_scores_hide_no_fault():
-    kernels("cpp")
     scores, labels = torch.randn(1, 3, 2, 2), torch.zeros(1, 8, 8, dtype=torch.int64)
     with pytest.raises(IndexError, match="label 3, but the model has 3 classes"):
         resized_scores.cross_entropy(scores, labels + 3, 255, False)

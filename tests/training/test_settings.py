@@ -15,7 +15,8 @@ from mmcyclemlp import InputError, apis, paths
 from mmcyclemlp.cli import main
 from mmcyclemlp.config.overrides import configure
 from mmcyclemlp.data.splits import DataSet, Split
-from mmcyclemlp.training.settings import Flags, apply_flags, fit_run, match_normalisation_to_weights
+from mmcyclemlp.training import execute
+from mmcyclemlp.training.settings import Flags, apply_flags, device_setting, fit_run, match_normalisation_to_weights
 
 COCO, ADE20K, IMAGENET = 117_266, 20_210, 1_281_167
 LR = "optim_wrapper.optimizer.lr"
@@ -307,3 +308,14 @@ def test_the_flags_run_and_the_table_says_so(shapes):
         "test size": "you (--img-size)",
         "device": "you (--device)",
     }
+
+
+@pytest.mark.parametrize(
+    ("device", "options", "is_on"), [("cuda", {}, True), ("cuda", {"tf32": False}, False), ("cpu", {}, False)]
+)
+def test_tf32_is_on_for_a_gpu_run_only_and_is_shown(device, options, is_on, monkeypatch):
+    config = configure("demo_cls", options | {"work_dir": "run"})
+    monkeypatch.setattr(execute, "_run_here", lambda *_: torch.backends.cuda.matmul.allow_tf32)
+    assert execute.run_here(config.to_dict(), None, True, torch.device(device)) == is_on
+    assert not torch.backends.cuda.matmul.allow_tf32
+    assert ("TF32" in device_setting(config, device, None, 1).value) == is_on

@@ -26,7 +26,9 @@ class DeformableCycleFC(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         offsets = self.offsets.expand(x.shape[0], -1, *x.shape[2:])
-        return torchvision.ops.deform_conv2d(x, offsets, self.weight[:, :, None, None], self.bias)
+        with torch.autocast(x.device.type, enabled=False):  # As torchvision's own autocast rule for GPUs does.
+            out = torchvision.ops.deform_conv2d(x.to(offsets.dtype), offsets, self.weight[:, :, None, None], self.bias)
+        return out.to(x.dtype)
 
 
 class SlicedCycleFC(nn.Module):

@@ -19,6 +19,7 @@ from ...ops import cpu_multiplies
 from ...ops.diagnostics import kernel_calls
 from .. import flops
 from . import baselines, timing
+from .launches import count_launches
 from .timing import Call
 
 Shape = tuple[int, int, int]  # batch, height, width
@@ -226,6 +227,9 @@ def benchmark(
     for suite in suites:
         if suite == "kernels":
             rows["kernels"] = _bandwidths(repeats, bench.device)
+            continue
+        if suite == "launches":
+            rows |= count_launches(bench.arch, bench.stepsize)
             continue
         for row in itertools.islice(getattr(bench, suite)(), limit):
             on_row(row.name)

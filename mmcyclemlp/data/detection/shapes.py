@@ -129,7 +129,11 @@ def code_patch(patch: np.ndarray, top: int, left: int, height: int, width: int) 
     edges = (columns + max(0, left)) * height + rows + max(0, top)
     # A run that leaves the bottom of one column and enters the top of the next is one run.
     edges, repeats = np.unique(edges, return_counts=True)
-    edges = edges[(repeats == 1) & (edges < height * width)]
+    return code_edges(edges[(repeats == 1) & (edges < height * width)], height, width)
+
+
+def code_edges(edges: np.ndarray, height: int, width: int) -> dict[str, Any]:
+    """COCO's run-length code of a mask that changes at these pixels, counted down each column in turn."""
     return _compressed(np.diff(edges, prepend=0, append=height * width).tolist(), width, height)
 
 

@@ -1,21 +1,23 @@
 """The CPU back end. Float32 on x86 runs each half of a block as one kernel on panels; all else is composed."""
 
-import importlib
 from collections.abc import Sequence
-from typing import Any
 
 from torch import Tensor
 
+from .. import reference
 from ..autograd import call, is_any_autocast_enabled, is_plain, is_recorded
-from ..composed import linear
-from ..composed.backend import ComposedBackend, should_fold
+from ..folding import should_fold
 from ..reference import Layer, Mixer
 from . import mixer as panel_mixer
 from . import mlp as panel_mlp
 from . import panels, patches
+from .composed import layers as composed
+from .composed import shift as shift_op
 
+SKIPS_DROPPED_SAMPLES = True
 # A mixer's backward pass has a matrix for each image. On smaller maps, that costs more than its product.
 _MAX_CHANNELS_PER_PIXEL = 16
+linear, layer_norm = composed.linear, composed.layer_norm
 
 
 def _runs_on_panels(x: Tensor, tensors: Sequence[Tensor | None]) -> bool:
@@ -25,41 +27,29 @@ def _runs_on_panels(x: Tensor, tensors: Sequence[Tensor | None]) -> bool:
     return panels.can_take(x.numel() // x.shape[-1], x, *tensors)
 
 
-class CpuBackend(ComposedBackend):
-    skips_dropped_samples = True
-
-    def norm_mixer(self, x: Tensor, norm: Layer, mixer: Mixer, eps: float, add_input: bool) -> Tensor:
-        tensors = [*norm, *mixer.tensors()]
-        is_tiny = _MAX_CHANNELS_PER_PIXEL * x.shape[1] * x.shape[2] < x.shape[3]
-        if not _runs_on_panels(x, tensors) or (is_tiny and is_recorded(x, *tensors)):
-            return super().norm_mixer(x, norm, mixer, eps, add_input)
-        return panel_mixer.norm_mixer(x, tensors, mixer.offsets, eps, add_input, should_fold(x, mixer))
-
-    def norm_mlp(self, x: Tensor, norm: Layer, layers: Sequence[Layer], eps: float, add_input: bool) -> Tensor:
-        tensors = [*norm, *layers[0], *layers[1]]
-        if not _runs_on_panels(x, tensors):
-            return super().norm_mlp(x, norm, layers, eps, add_input)
-        return panel_mlp.norm_mlp(x, tensors, eps, add_input)
-
-    def shift_linear(
-        self, x: Tensor, offsets: Tensor | None, weight: Tensor, bias: Tensor | None, residual: Tensor | None = None
-    ) -> Tensor:
-        if _runs_on_panels(x, [weight, bias, residual]) and not is_recorded(x, weight, bias, residual):
-            # The bare kernel, since autocast would lower the op's inputs.
-            return linear.shift_linear.kernel(x, offsets, weight, bias, residual, self.name)
-        return super().shift_linear(x, offsets, weight, bias, residual)
-
-    def patch_conv(self, x: Tensor, layer: Layer, stride: int, padding: int) -> Tensor:
-        if patches.can_take(x, *layer, stride, padding):
-            if not is_any_autocast_enabled():
-                return call(patches.patch_conv, x, *layer, stride, padding)
-            if _runs_on_panels(x, layer):
-                return patches.patch_conv.kernel(x, *layer, stride, padding)
-        return super().patch_conv(x, layer, stride, padding)
+def norm_mixer(x: Tensor, norm: Layer, mixer: Mixer, eps: float, add_input: bool) -> Tensor:
+    tensors = [*norm, *mixer.tensors()]
+    is_tiny = _MAX_CHANNELS_PER_PIXEL * x.shape[1] * x.shape[2] < x.shape[3]
+    if not _runs_on_panels(x, tensors) or (is_tiny and is_recorded(x, *tensors)):
+        return composed.norm_mixer(x, norm, mixer, eps, add_input)
+    return panel_mixer.norm_mixer(x, tensors, mixer.offsets, eps, add_input, should_fold(x, mixer))
 
 
-def _load_kernels() -> Any:
-    return importlib.import_module(".kernels", __package__)
+def norm_mlp(x: Tensor, norm: Layer, layers: Sequence[Layer], eps: float, add_input: bool) -> Tensor:
+    tensors = [*norm, *layers[0], *layers[1]]
+    if not _runs_on_panels(x, tensors):
+        return composed.norm_mlp(x, norm, layers, eps, add_input)
+    return panel_mlp.norm_mlp(x, tensors, eps, add_input)
 
 
-BACKEND = CpuBackend("cpp", _load_kernels)
+def shift(x: Tensor, offsets: Tensor) -> Tensor:
+    return call(shift_op.shift, x, offsets)
+
+
+def patch_conv(x: Tensor, layer: Layer, stride: int, padding: int) -> Tensor:
+    if patches.can_take(x, *layer, stride, padding):
+        if not is_any_autocast_enabled():
+            return call(patches.patch_conv, x, *layer, stride, padding)
+        if _runs_on_panels(x, layer):
+            return patches.patch_conv.kernel(x, *layer, stride, padding)
+    return reference.patch_conv(x, layer, stride, padding)

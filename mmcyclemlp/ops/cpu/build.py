@@ -1,5 +1,6 @@
 """Compile ``csrc/`` against the installed torch, once, into a per-user cache."""
 
+import functools
 import hashlib
 import logging
 import os
@@ -72,6 +73,12 @@ def build() -> Path:
             library.with_suffix(".sha256").write_bytes(_digest(partial))
             partial.replace(library)
     return library
+
+
+@functools.cache
+def load() -> None:
+    """Make the kernels available as ``torch.ops.mmcyclemlp_cpp``."""
+    torch.ops.load_library(str(build()))
 
 
 def _compile(compiler: str, output: Path) -> None:

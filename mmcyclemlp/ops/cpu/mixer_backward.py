@@ -13,10 +13,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .. import reference
-from ..composed.kernels import kernels, tiles
 from ..reference import Layer, Mixer
-from . import panels
-from .scratch import scratch
+from . import kernels, panels
+from .scratch import scratch, tile_rows, tiles
 from .taps import MergedTaps
 
 _VALUES_AT_ONCE = 1 << 21
@@ -31,7 +30,6 @@ class MixerBackward:
         self, grad: Tensor, taps: MergedTaps, norm: Layer, mixer: Mixer, fold: bool, means: Tensor, saved: Tensor
     ) -> None:
         self.grad, self.taps, self.norm, self.fold, self.saved = grad, taps, norm, fold, saved
-        self.cpp: Any = kernels("cpp")  # Its norm_backward also takes a residual.
         self.projection, self.gated, self.channels = mixer.projection.weight, bool(mixer.gate), grad.shape[-1]
         self.weights = grad.new_empty(len(mixer.branches), self.channels, self.channels)
         for branch, transposed in zip(mixer.branches, self.weights, strict=True):
@@ -59,7 +57,7 @@ class MixerBackward:
         """Those of ``x``, the norm's weight and bias and, only if ``train_weights``, of ``Mixer.tensors()``."""
         buffer, weight_grads = x.new_empty(x.shape), list[Tensor]()
         if train_weights or self.gated:
-            self.cpp.norm(x, *self.norm, eps, buffer)
+            kernels.norm(x, *self.norm, eps, buffer)
             gate_grad, weight_grads = self._product_grads(buffer, train_weights)
             bias_grad = self.grad.view(len(self.gates), -1, self.channels).sum(1)
             torch.autograd.backward(self.gates_and_bias, (gate_grad, bias_grad))
@@ -68,7 +66,7 @@ class MixerBackward:
         grads = [leaf.grad if train_weights and leaf is not None else None for leaf in self.leaves.tensors()]
         self._write_normed_grad(buffer)
         rows, residual = buffer.flatten(0, 2), self.grad if add_input else None
-        return [buffer, *self.cpp.norm_backward(rows, x.flatten(0, 2), self.norm.weight, eps, rows, residual), *grads]
+        return [buffer, *kernels.norm_backward(rows, x.flatten(0, 2), self.norm.weight, eps, rows, residual), *grads]
 
     def _batches(self, count: int, pixels: int) -> Iterator[slice]:
         """Runs of images whose taps and matrices fit in the cache together."""
@@ -89,7 +87,7 @@ class MixerBackward:
         for images in self._batches(len(upstream), pixels):
             gates = self.gates[images]
             total = scratch(1, normed, len(gates), width, channels)
-            for rows in tiles(pixels, pixels if len(gates) > 1 else self.cpp.tile_rows(width)):
+            for rows in tiles(pixels, pixels if len(gates) > 1 else tile_rows(width)):
                 shifted = scratch(0, normed, len(gates), rows.stop - rows.start, width)
                 self.taps.spread(normed, images.start * pixels + rows.start, shifted.flatten(0, 1))
                 panels.transposed_product(shifted, upstream[images, rows], total, add=rows.start > 0)

@@ -7,10 +7,9 @@ import torch
 from torch import Tensor
 
 from ..autograd import differentiate, is_beyond_kernels, is_plain, is_recorded
-from ..composed.kernels import kernels, tiles
-from ..composed.mlp import specification
+from ..reference import flat_norm_mlp
 from . import panels
-from .scratch import CACHE_LINE, scratch
+from .scratch import CACHE_LINE, scratch, tile_rows, tiles
 
 _MAX_REPEATED_CHANNELS = 128  # A narrower MLP's first product is large but cheap, so backward repeats it.
 _library = torch.ops.mmcyclemlp_cpp
@@ -39,7 +38,7 @@ class _NormMlp(torch.autograd.Function):
         hidden, x, *tensors = ctx.saved_tensors
         needed = ctx.needs_input_grad[2:]
         if is_beyond_kernels(grad) or not is_plain(grad):
-            return None, None, *differentiate(specification, [x, *tensors], needed, grad, *ctx.settings)
+            return None, None, *differentiate(flat_norm_mlp, [x, *tensors], needed, grad, *ctx.settings)
         rows = grad.contiguous().flatten(0, -2)
         input_grad, *grads = _gradients(rows, x.flatten(0, -2), tensors, hidden, needed[3] or needed[5], *ctx.settings)
         return None, None, input_grad.view(x.shape), *grads, rows.sum(0) if needed[6] else None
@@ -61,7 +60,7 @@ def _gradients(
     count = -(-len(x) // size)
     input_grad, sums = x.new_empty(x.shape), x.new_empty(count, 2 * channels + width)
     weight1_grad, transposed_grad = x.new_empty(weight1.shape), scratch(3, x, 1, *weight2.T.shape)
-    for run in tiles(count, max(1, kernels("cpp").tile_rows(2 * width) // size)):
+    for run in tiles(count, max(1, tile_rows(2 * width) // size)):
         rows = slice(run.start * size, run.stop * size)
         source, upstream = x[rows], grad[rows]
         normed = scratch(0, x, *source.shape)

@@ -10,9 +10,8 @@ from torch import Tensor
 
 from .. import reference
 from ..autograd import call, operator, register_gradient
-from ..composed.kernels import kernels, tiles
 from . import panels, taps
-from .scratch import scratch
+from .scratch import scratch, tile_rows, tiles
 
 
 def can_take(x: Tensor, weight: Tensor, bias: Tensor | None, stride: int, padding: int) -> bool:
@@ -55,7 +54,7 @@ def _input_grad(grad: Tensor, x: Tensor, weight: Tensor, stride: int, padding: i
 def _weight_grad(grad: Tensor, x: Tensor, weight: Tensor, stride: int, padding: int) -> Tensor:
     x, table, flat_grad = x.contiguous(), taps.patch_taps(*weight.shape[1:3], padding), grad.flatten(0, 2)
     total = weight.new_empty(weight.shape)
-    for rows in tiles(len(flat_grad), kernels("cpp").tile_rows(table.shape[1])):
+    for rows in tiles(len(flat_grad), tile_rows(table.shape[1])):
         patches = scratch(0, x, rows.stop - rows.start, table.shape[1])
         torch.ops.mmcyclemlp_cpp.gather.default(x, table, stride, grad.shape[1:3], rows.start, patches)
         panels.transposed_product(flat_grad[rows], patches, total.flatten(1), add=rows.start > 0)

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from ...compat.torch_internals import has_onednn_product, onednn_multiplies, onednn_product
-from ..composed.kernels import multiply_in_torch
 
 _MIN_ONEDNN_ROWS = 32
 
@@ -39,6 +38,13 @@ def _in_onednn(a: Tensor, b: Tensor) -> Tensor:
     return onednn_product(a, b.T)
 
 
+def _in_torch(a: Tensor, b: Tensor, out: Tensor, add: bool) -> Tensor:
+    if out.dtype == a.dtype:
+        return (out.addmm_ if a.ndim == 2 else out.baddbmm_)(a, b, beta=int(add))
+    product = torch.matmul(a, b, out=a.new_empty(out.shape))
+    return out.add_(product) if add else out.copy_(product)
+
+
 def multiply(a: Tensor, b: Tensor, out: Tensor, *, add: bool = False) -> Tensor:
     """Write ``a @ b`` to ``out``, or ``add`` it. All are matrices, or batches of them; ``out`` may be wider."""
     if a.ndim == 3 and (len(a) == 1 or prefers_onednn()):
@@ -48,5 +54,5 @@ def multiply(a: Tensor, b: Tensor, out: Tensor, *, add: bool = False) -> Tensor:
     if not cpu_multiplies(a.dtype):
         a, b = a.float(), b.float()
     if not (a.dtype == torch.float32 and a.ndim == 2 and min(a.shape) >= _MIN_ONEDNN_ROWS and prefers_onednn()):
-        return multiply_in_torch(a, b, out, add=add)
+        return _in_torch(a, b, out, add)
     return out.add_(_in_onednn(a, b)) if add else out.copy_(_in_onednn(a, b))

@@ -22,7 +22,11 @@ def _gather(x: Tensor, table: Tensor, start: int, out: Tensor) -> None:
 
 
 class MergedTaps:
-    """One tap for each distinct (channel, dy, dx): branches that read the same pixel share it."""
+    """One tap for each distinct (channel, dy, dx): branches that read the same pixel share it.
+
+    ``spread`` makes a matrix of pixels by ``count`` taps, and ``merge`` turns (G, O, B * C) weights into those for it.
+    ``collect`` and ``unmerge`` are their adjoints.
+    """
 
     def __init__(self, offsets: list[int], channels: int) -> None:
         reads = [(i % channels, dy, dx) for i, (dy, dx) in enumerate(zip(offsets[::2], offsets[1::2], strict=True))]

@@ -1,117 +1,154 @@
-"""The Triton kernels behind the interface of ``composed.kernels.Kernels``. Products are left to cuBLAS."""
+"""Launch the kernels of ``programs.py``. Tensors are contiguous, with the images first and the channels last."""
 
-import sys
-from typing import Any
+import functools
+from typing import Any, NamedTuple
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..composed.kernels import multiply_in_torch, wide_dtype
+from ..reference import Layer, wide_dtype
 from . import programs
 
-BATCHES_PRODUCTS = True
-_TILE_VALUES, _TILE_CHANNELS = 4096, 64
+_WARPS = 8
+_VALUES_AT_ONCE = 2048  # Eight for each thread: one vector of half precision.
 
 
-class _Tiling:
-    """How to cover ``x`` with tiles: of whole rows for a norm, and within images for sums over each."""
+class _Tiling(NamedTuple):
+    """A program takes ``block`` channels through ``steps`` runs of ``rows`` pixels."""
 
-    def __init__(self, x: Tensor, *, whole_rows: bool = False, by_image: bool = False) -> None:
-        self.x, self.channels = x, x.shape[-1]
-        self.block_c = triton.next_power_of_2(self.channels if whole_rows else min(self.channels, _TILE_CHANNELS))
-        self.block_p = max(1, _TILE_VALUES // self.block_c)
-        self.images = len(x) if by_image else 1
-        self.pixels = x.shape[by_image:-1].numel()
-        self.tiles = triton.cdiv(self.pixels, self.block_p)
+    images: int
+    area: int
+    tiles: int
+    channels: int
+    block: int
+    rows: int
+    steps: int
 
-    def sums(self, count: int) -> Tensor:
-        return self.x.new_empty(self.images, self.tiles, count, self.channels, dtype=wide_dtype(self.x))
+    def sums(self, like: Tensor, slots: int = 1) -> Tensor:
+        return like.new_empty((self.images * self.tiles, slots, self.channels), dtype=wide_dtype(like))
 
-    def launch(self, kernel: Any, *args: Any, **constants: int) -> None:
-        if not all(arg.is_contiguous() and arg.device == self.x.device for arg in args if isinstance(arg, Tensor)):
-            raise ValueError(f"The Triton kernels take contiguous tensors that are all on {self.x.device}")
-        if self.images * self.tiles:
-            grid = (self.images * self.tiles, triton.cdiv(self.channels, self.block_c))
-            wide = tl.float64 if self.x.dtype == torch.float64 else tl.float32
-            with torch.cuda.device_of(self.x):
-                kernel[grid](*args, **constants, C=self.channels, WIDE=wide, BLOCK_P=self.block_p, BLOCK_C=self.block_c)
+    def launch(self, kernel: Any, x: Tensor, *arguments: Any, constants: tuple = ()) -> None:
+        count = self.images * self.tiles * triton.cdiv(self.channels, self.block)
+        shape = self.channels, _wide(x), self.block, self.rows, self.steps
+        _launch(kernel, count, x, *arguments, self.area, self.tiles, *constants, *shape)
 
 
-def tile_rows(width: int) -> int:
-    return sys.maxsize
+def _wide(x: Tensor) -> Any:
+    return tl.float64 if x.dtype == torch.float64 else tl.float32
 
 
-multiply = multiply_in_torch
+def _launch(kernel: Any, count: int, x: Tensor, *arguments: Any) -> None:
+    with torch.cuda.device_of(x):
+        kernel[(count,)](x, *arguments, num_warps=_WARPS)
 
 
-def scratch(slot: int, like: Tensor, *shape: int) -> Tensor:
-    return like.new_empty(shape)
+@functools.lru_cache(maxsize=1024)
+def _tiling(shape: tuple[int, ...], by_image: bool, widest: int, pixels: int, values: int = _VALUES_AT_ONCE) -> _Tiling:
+    """Blocks of at most ``widest`` channels, and programs of at least ``pixels`` pixels."""
+    images = shape[0] if by_image else 1
+    area = torch.Size(shape[:-1]).numel() // images
+    block = triton.next_power_of_2(min(shape[-1], widest))
+    rows = max(1, values // block)
+    steps = max(1, pixels // rows)
+    return _Tiling(images, area, triton.cdiv(area, rows * steps), shape[-1], block, rows, steps)
 
 
-def transposed_product(left: Tensor, right: Tensor, out: Tensor, *, add: bool = False) -> None:
-    multiply(left.mT, right, out, add=add)
+class Residual(NamedTuple):
+    """What a half of a block does with its branch: ``add_input * x + scales * branch``."""
+
+    add_input: bool = False
+    scales: Tensor | None = None
 
 
-def try_linear(*_: Any) -> bool:
-    return False
+def norm(
+    x: Tensor, layer: Layer, eps: float, dtype: torch.dtype, out_bias: Any = None, residual: Residual = Residual()
+) -> tuple[Tensor, Any]:
+    """The normed map in ``dtype`` and, given the branch's last bias, the half's result without its last product."""
+    if layer.weight.shape != x.shape[-1:]:
+        raise RuntimeError(f"A LayerNorm of {layer.weight.shape[0]} channels cannot take the shape {tuple(x.shape)}")
+    add_input, scales = residual
+    normed, out = torch.empty_like(x, dtype=dtype), None
+    if out_bias is not None:
+        out = torch.empty_like(x, dtype=torch.promote_types(x.dtype, dtype) if add_input else dtype)
+    tiling = _tiling(x.shape, scales is not None, x.shape[-1], 1)
+    tiling.launch(programs.norm, x, *layer, normed, out, out_bias, scales, eps, constants=(add_input,))
+    return normed, out
 
 
-class _AllTaps:
-    """All B * C taps. Merging equal ones would need the offsets on the host."""
-
-    def __init__(self, offsets: Tensor) -> None:
-        self._offsets = offsets.contiguous()
-        self.count = offsets.shape[0] * offsets.shape[1]
-
-    def spread(self, x: Tensor, start: int, out: Tensor) -> None:
-        tiling = _Tiling(x.flatten(0, 2)[: len(out)])
-        tiling.launch(programs.spread, x, self._offsets, out, len(out), *x.shape[1:3], start, B=len(self._offsets))
-
-    def collect(self, matrix: Tensor, out: Tensor) -> None:
-        tiling = _Tiling(out)
-        tiling.launch(
-            programs.collect, matrix, self._offsets, out, tiling.pixels, *out.shape[1:3], B=len(self._offsets)
-        )
-
-    def merge(self, weight: Tensor) -> Tensor:
-        return weight
-
-    def unmerge(self, grad: Tensor) -> Tensor:
-        return grad
+def norm_backward(
+    grad: Tensor,
+    x: Tensor,
+    layer: Layer,
+    eps: float,
+    out_grad: Tensor | None = None,
+    residual: Residual = Residual(),
+    normed: Tensor | None = None,
+) -> tuple[Tensor, ...]:
+    """The gradients of ``x``, the norm's weight and bias, and ``out_bias``. It refills ``normed``."""
+    add_input, scales = residual
+    pixels, values = 32 if x.shape[-1] > 128 else 128, _VALUES_AT_ONCE // 2  # Its three sums take many registers.
+    tiling = _tiling(x.shape, scales is not None, x.shape[-1], pixels, values)
+    input_grad, sums = torch.empty_like(x), tiling.sums(x, 3)
+    arguments = x, *layer, out_grad, scales, input_grad, normed, sums, eps
+    tiling.launch(programs.norm_backward, grad, *arguments, constants=(add_input,))
+    return input_grad, *sums.sum(0).unbind()
 
 
-taps = _AllTaps
+def spread(
+    x: Tensor, offsets: Tensor, span: int, scales: Tensor | None = None, with_means: bool = False
+) -> tuple[Tensor, Any]:
+    """The (N, H * W, B * span) shifted copies of a map and, if asked for, their (N, B * span) means."""
+    images, height, width, channels = x.shape
+    out = x.new_empty((images, height * width, offsets.shape[0] * span))
+    tiling = _tiling(out.shape, True, 64, 128)
+    sums = tiling.sums(x) if with_means else None
+    tiling.launch(programs.spread, x, offsets, scales, out, sums, height, width, constants=(channels, span))
+    return out, None if sums is None else sums.view(images, tiling.tiles, -1).sum(1)
 
 
-def shifted_sums(x: Tensor, offsets: Tensor) -> Tensor:
-    tiling = _Tiling(x, by_image=True)
-    sums = tiling.sums(len(offsets))
-    tiling.launch(
-        programs.shifted_sums, x, offsets.contiguous(), sums, tiling.pixels, tiling.tiles, *x.shape[1:3], B=len(offsets)
-    )
-    return sums.sum(1)
+def collect(grad: Tensor, mean_grads: Tensor | None, offsets: Tensor, scales: Tensor | None, like: Tensor) -> Tensor:
+    """The gradient of the map, ``like``, that ``spread`` took."""
+    out, copies = torch.empty_like(like), offsets.shape[0]
+    constants = copies, grad.shape[-1] // copies
+    tiling = _tiling(out.shape, True, 64, 1)
+    tiling.launch(programs.collect, grad, mean_grads, offsets, scales, out, *out.shape[1:3], constants=constants)
+    return out
 
 
-def norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float, out: Tensor) -> None:
-    tiling = _Tiling(x, whole_rows=True)
-    tiling.launch(programs.norm, x, weight, bias, out, eps, tiling.pixels)
+def _by_sample(rows: Tensor, scales: Tensor | None) -> tuple[int, ...]:
+    images = 1 if scales is None else scales.shape[0]
+    return images, rows.shape[0] // images, rows.shape[1]
 
 
-def norm_backward(grad: Tensor, x: Tensor, weight: Tensor, eps: float, out: Tensor) -> Tensor:
-    tiling = _Tiling(x, whole_rows=True)
-    sums = tiling.sums(2)
-    tiling.launch(programs.norm_backward, grad, x, weight, out, sums, eps, len(x))
-    return sums[0].sum(0)
+def gelu(hidden: Tensor, bias: Tensor, scales: Tensor | None, out: Tensor) -> Tensor:
+    """``scales * gelu(hidden + bias)`` of a matrix. ``out`` may be ``hidden``."""
+    _tiling(_by_sample(hidden, scales), True, 128, 1).launch(programs.gelu, hidden, bias, scales, out, None, None, None)
+    return out
 
 
-def gelu(hidden: Tensor, bias: Tensor, out: Tensor) -> None:
-    _Tiling(hidden).launch(programs.gelu, hidden, bias, out, len(hidden))
+def gelu_backward(grad: Tensor, hidden: Tensor, bias: Tensor, scales: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Turn ``grad`` into the gradient of ``hidden``. Returns ``gelu``'s result again, and the bias's gradient."""
+    tiling = _tiling(_by_sample(hidden, scales), True, 128, 128)
+    out, sums = torch.empty_like(hidden), tiling.sums(hidden)
+    tiling.launch(programs.gelu, hidden, bias, scales, out, grad, grad, sums)
+    return out, sums.sum((0, 1))
 
 
-def gelu_backward(grad: Tensor, hidden: Tensor, bias: Tensor, out: Tensor) -> Tensor:
-    tiling = _Tiling(hidden)
-    sums = tiling.sums(1)
-    tiling.launch(programs.gelu_backward, grad, hidden, bias, out, sums, len(hidden))
-    return sums.sum((0, 1, 2))
+def gated_weights_backward(grad: Tensor, weights: Tensor, gates: Tensor) -> tuple[Tensor, Tensor]:
+    """The gradients of the (C, B * span) ``weights`` and the (N, C, B) ``gates``, from that of their products."""
+    images, channels, copies = gates.shape
+    weight_grad, gate_grads, span = torch.empty_like(weights), torch.empty_like(gates), weights.shape[1] // copies
+    constants = channels, copies, span, _wide(grad), triton.next_power_of_2(span)
+    arguments = weights, gates, weight_grad, gate_grads, images
+    _launch(programs.gated_weights_backward, channels * copies, grad, *arguments, *constants)
+    return weight_grad, gate_grads
+
+
+def focal_loss(logits: Tensor, labels: Tensor, weights: Tensor, alpha: float, gamma: float, grad: Any = None) -> Tensor:
+    """The summed loss of (rows, classes) logits or, given its ``grad``, their gradient."""
+    tiling = _tiling(logits.shape, False, 32, 256)
+    out = tiling.sums(logits) if grad is None else torch.empty_like(logits)
+    tiling.launch(programs.focal_loss, logits, labels, weights, grad, out, alpha, gamma)
+    return out.sum() if grad is None else out

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ...autograd import differentiate, is_beyond_kernels
-from ...composed.kernels import tiles
+from ..scratch import tiles
 
 _VALUES_PER_THREAD = 1 << 18
 Loss = Callable[[Tensor, slice], Tensor]

@@ -10,9 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ...autograd import operator, register_gradient
-from ...composed.kernels import tiles
 from .. import panels
-from ..scratch import CACHE_LINE, scratch
+from ..scratch import CACHE_LINE, scratch, tiles
 
 _TILES_AT_ONCE = 192
 _library = torch.ops.mmcyclemlp_cpp

@@ -2,9 +2,10 @@
 
 from torch import Tensor
 
-from .. import reference
-from ..autograd import call, operator, register_gradient
-from .kernels import kernels, wide_dtype
+from ... import reference
+from ...autograd import call, operator, register_gradient
+from ...reference import wide_dtype
+from .. import kernels
 
 
 def as_rows(x: Tensor) -> Tensor:
@@ -18,26 +19,24 @@ def widened(parameter: Tensor, x: Tensor) -> Tensor:
 
 
 @operator("layer_norm")
-def layer_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float, backend: str) -> Tensor:
+def layer_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
     """See ``reference.layer_norm``."""
     out = x.new_empty(x.shape)
-    kernels(backend).norm(x.contiguous(), widened(weight, x), widened(bias, x), eps, out)
+    kernels.norm(x.contiguous(), widened(weight, x), widened(bias, x), eps, out)
     return out
 
 
 @operator("layer_norm_backward")
-def _backward(grad: Tensor, x: Tensor, weight: Tensor, eps: float, backend: str) -> tuple[Tensor, Tensor]:
+def _backward(grad: Tensor, x: Tensor, weight: Tensor, eps: float) -> tuple[Tensor, Tensor]:
     out = x.new_empty(x.shape)
-    return out, kernels(backend).norm_backward(as_rows(grad), as_rows(x), widened(weight, x), eps, as_rows(out))
+    return out, kernels.norm_backward(as_rows(grad), as_rows(x), widened(weight, x), eps, as_rows(out))
 
 
-def _gradient(
-    grad: Tensor, needed: list[bool], x: Tensor, weight: Tensor, bias: Tensor, eps: float, backend: str
-) -> list[Tensor]:
-    input_grad, parameter_grads = call(_backward, grad, x, weight, eps, backend)
+def _gradient(grad: Tensor, needed: list[bool], x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> list[Tensor]:
+    input_grad, parameter_grads = call(_backward, grad, x, weight, eps)
     return [input_grad, *parameter_grads]
 
 
 layer_norm.register_fake(lambda x, *_: x.new_empty(x.shape))
 _backward.register_fake(lambda grad, x, *_: (x.new_empty(x.shape), x.new_empty(2, x.shape[-1], dtype=wide_dtype(x))))
-register_gradient(layer_norm, _gradient, lambda x, w, b, eps, _: reference.layer_norm(x, reference.Layer(w, b), eps))
+register_gradient(layer_norm, _gradient, lambda x, w, b, eps: reference.layer_norm(x, reference.Layer(w, b), eps))

@@ -3,15 +3,15 @@
 import torch
 from torch import Tensor
 
-from .. import reference
-from ..autograd import operator, register_gradient
-from .kernels import kernels
+from ... import reference
+from ...autograd import operator, register_gradient
+from .. import kernels
 
 
 @operator("shifted_means")
-def shifted_means(x: Tensor, offsets: Tensor, backend: str) -> Tensor:
+def shifted_means(x: Tensor, offsets: Tensor) -> Tensor:
     """See ``reference.shifted_means``."""
-    sums = kernels(backend).shifted_sums(x.contiguous(), offsets)
+    sums = kernels.shifted_sums(x.contiguous(), offsets)
     return sums.div_(x.shape[1] * x.shape[2]).to(x.dtype)
 
 
@@ -21,7 +21,7 @@ def _stays_inside(size: int, offsets: Tensor) -> Tensor:
     return (target >= 0) & (target < size)
 
 
-def _gradient(grad: Tensor, needed: list[bool], x: Tensor, offsets: Tensor, backend: str) -> list[Tensor]:
+def _gradient(grad: Tensor, needed: list[bool], x: Tensor, offsets: Tensor) -> list[Tensor]:
     _, height, width, _ = x.shape
     rows = (grad[:, :, None] / (height * width) * _stays_inside(height, offsets[..., 0]))[:, :, :, None]
     columns = _stays_inside(width, offsets[..., 1]).to(grad.dtype)
@@ -31,5 +31,5 @@ def _gradient(grad: Tensor, needed: list[bool], x: Tensor, offsets: Tensor, back
     return [total]
 
 
-shifted_means.register_fake(lambda x, offsets, _: x.new_empty(x.shape[0], *offsets.shape[:2]))
-register_gradient(shifted_means, _gradient, lambda *inputs: reference.shifted_means(*inputs[:-1]))
+shifted_means.register_fake(lambda x, offsets: x.new_empty(x.shape[0], *offsets.shape[:2]))
+register_gradient(shifted_means, _gradient, reference.shifted_means)
