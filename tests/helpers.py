@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 
 from mmcyclemlp import apis
@@ -15,6 +16,7 @@ from mmcyclemlp.checkpoints import latest_checkpoint
 
 ROOT = Path(__file__).parents[1]
 NARROW = {"depths": (1, 1, 1, 1), "channels": (8, 16, 24, 32)}
+ON_THE_GPU_IF_ANY = [pytest.mark.gpu] * torch.cuda.is_available()  # So that tools/check_gpu.sh selects the test.
 WIDTHS = list(NARROW["channels"])
 
 

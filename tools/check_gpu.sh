@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Check the GPU path in under 8 minutes: tests, training on NCCL, a stop and a resume, and the benchmark.
+# Check the GPU path in under 10 minutes: tests, training on NCCL, a stop and a resume, and the benchmark.
 # Runs from a source tree that is not installed. usage: tools/check_gpu.sh [OUT_DIR]
 set -uo pipefail
 TOOLS=$(dirname "$(realpath "$0")")
@@ -52,7 +52,7 @@ echo "Tests and training, side by side..."
 names=(doctor tests retinanet mask_rcnn fpn classifier sigterm resume benchmark compiled)
 rm -f "$out"/*.row
 step doctor 170 "$PYTHON" -m mmcyclemlp doctor &
-step tests 230 "$PYTHON" -m pytest -q -m gpu -p no:cacheprovider "$TOOLS/../tests" &
+step tests 330 "$PYTHON" -m pytest -q -m gpu -p no:cacheprovider "$TOOLS/../tests" &
 train retinanet det retinanet_cyclemlp_b2 1 &
 train mask_rcnn det mask_rcnn_cyclemlp_b2 1 &
 train fpn seg fpn_cyclemlp_b2 1 &

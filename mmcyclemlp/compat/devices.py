@@ -50,15 +50,18 @@ def choose_device(name: str | None) -> torch.device:
 
 @contextmanager
 def tensor_cores(device: torch.device, allowed: bool = True) -> Iterator[None]:
-    """Let a GPU's float32 products run in TF32 inside the block, as torch lets its convolutions."""
-    if device.type != "cuda" or not allowed:
+    """Set whether a GPU's float32 products run in TF32 inside the block, as torch lets its convolutions."""
+    products = torch.backends.cuda.matmul
+    # torch refuses a mix of its two interfaces. The newer one can always be read, and most code reads the older.
+    before = products.fp32_precision == "tf32" if hasattr(torch.backends, "fp32_precision") else products.allow_tf32
+    if device.type != "cuda" or before == allowed:
         yield
         return
-    before, torch.backends.cuda.matmul.allow_tf32 = torch.backends.cuda.matmul.allow_tf32, True
+    products.allow_tf32 = allowed
     try:
         yield
     finally:
-        torch.backends.cuda.matmul.allow_tf32 = before
+        products.allow_tf32 = before
 
 
 @contextmanager

@@ -57,6 +57,8 @@ def default_backend(device: str | torch.device, dtype: torch.dtype = torch.float
         kernels = loaded(name)
         if name == "triton":
             self_check.require_agreement(kernels, device, dtype)
+    except torch.OutOfMemoryError:  # No verdict on the kernels, so it must not be remembered.
+        raise
     except Exception as error:  # No compiler, no Triton, a GPU that it does not support: the list is open.
         logging.getLogger("mmcyclemlp").warning("Running the slower plain PyTorch path on %s: %s", device, error)
         return REFERENCE, str(error)

@@ -51,7 +51,7 @@ def test_the_kernels_work_without_vector_instructions(tmp_path):
 def test_triton_kernels_compile_for_ampere_and_hopper(tmp_path):
     result = run("python", ROOT / "tests/ops/compile_triton.py", TRITON_INTERPRET=None, TRITON_CACHE_DIR=tmp_path)
     found = json.loads(result.stdout)
-    names = {"norm", "norm_backward", "spread", "collect", "gelu", "gated_weights_backward", "focal_loss"}
+    names = {"norm", "finish", "norm_backward", "spread", "collect", "gelu", "gated_weights_backward", "focal_loss"}
     assert {code["kernel"] for code in found} == names
     for code in found:
         assert code["registers"] <= 96 and not (code["spilled"] or code["forbidden"] or code["lanes_along_pixels"]), (

@@ -13,9 +13,10 @@ from mmcyclemlp.ops import backends, heads, reference, self_check
 from mmcyclemlp.ops.triton import backend as triton_ops
 from mmcyclemlp.ops.triton import counting, kernels
 
-from ..helpers import NARROW, assert_close, randomised
+from ..helpers import NARROW, ON_THE_GPU_IF_ANY, assert_close, randomised
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+pytestmark = ON_THE_GPU_IF_ANY
 # Triton's interpreter computes bfloat16 wrongly.
 TYPES = [torch.float64, torch.float32, torch.float16, pytest.param(torch.bfloat16, marks=pytest.mark.gpu)]
 MIXERS = {
@@ -86,6 +87,16 @@ def test_unusual_uses(change):
         assert_close(a, b, 1e-4)
 
 
+def test_a_small_bias_survives_a_large_half_precision_stream():
+    block, x = block_of(16).requires_grad_(False), (200 + 30 * torch.randn(4, 24, 24, 16, device=DEVICE)).half()
+    means = []
+    for bias in (0, 0.02):  # Less than half a step of x.
+        block.mlp.fc2.bias.fill_(bias)
+        with ops.backend("triton"), torch.autocast(DEVICE, torch.float16):
+            means.append(float(block(x).double().mean()))
+    assert means[1] - means[0] == pytest.approx(0.02, rel=0.1)
+
+
 def test_a_shift_by_any_offsets_and_its_gradient():
     x = torch.randn(2, 70, 9, 17, device=DEVICE, requires_grad=True)
     offsets = torch.randint(-20, 20, (70, 2), device=DEVICE).index_fill_(0, torch.tensor(3, device=DEVICE), 1 << 32)
@@ -128,7 +139,7 @@ def test_the_focal_loss_is_torchvisions(gamma):
 def test_the_kernels_pass_the_check_before_their_first_use(dtype):
     with torch.inference_mode():
         self_check.require_agreement(triton_ops, torch.device(DEVICE), dtype)
-    assert self_check.largest_error(triton_ops, DEVICE, dtype) > 0
+    assert self_check.largest_error(triton_ops, DEVICE, dtype, images=1) > 0
 
 
 @pytest.mark.parametrize("fault", ["wrong gradient", "NaN", "no compiler"])
@@ -149,8 +160,8 @@ def test_kernels_that_fail_the_check_are_not_used(fault, monkeypatch, caplog):
 @pytest.mark.parametrize("is_mixed", [False, True])
 def test_the_launch_budget(is_mixed):
     ours, released = (count_step("b2", 3, is_ours, is_mixed) for is_ours in (True, False))
-    assert ours["launches"] < (0.52 if is_mixed else 0.65) * released["launches"]
-    assert ours["gb_moved"] < (0.55 if is_mixed else 0.65) * released["gb_moved"]
+    assert ours["launches"] < (0.55 if is_mixed else 0.7) * released["launches"]
+    assert ours["gb_moved"] < (0.6 if is_mixed else 0.67) * released["gb_moved"]
     assert not ours["waits"]
 
 

@@ -13,6 +13,7 @@ from mmengine.registry import PARAM_SCHEDULERS
 
 from mmcyclemlp import InputError, apis, paths
 from mmcyclemlp.cli import main
+from mmcyclemlp.compat.devices import tensor_cores
 from mmcyclemlp.config.overrides import configure
 from mmcyclemlp.data.splits import DataSet, Split
 from mmcyclemlp.training import execute
@@ -318,4 +319,6 @@ def test_tf32_is_on_for_a_gpu_run_only_and_is_shown(device, options, is_on, monk
     monkeypatch.setattr(execute, "_run_here", lambda *_: torch.backends.cuda.matmul.allow_tf32)
     assert execute.run_here(config.to_dict(), None, True, torch.device(device)) == is_on
     assert not torch.backends.cuda.matmul.allow_tf32
+    with tensor_cores(torch.device(device)):  # As in a program that has turned it on itself.
+        assert execute.run_here(config.to_dict(), None, True, torch.device(device)) == is_on
     assert ("TF32" in device_setting(config, device, None, 1).value) == is_on

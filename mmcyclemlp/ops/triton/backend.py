@@ -55,7 +55,7 @@ class _LayerNorm(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
         ctx.eps = eps
         ctx.save_for_backward(x, weight, bias)
-        return kernels.norm(x, Layer(weight, bias), eps, x.dtype)[0]
+        return kernels.norm(x, Layer(weight, bias), eps, x.dtype)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:

@@ -66,13 +66,3 @@ class _Node(torch.autograd.Function):
             if is_beyond_kernels(grad) or not is_plain(grad):
                 return None, None, *differentiate(specification, [x, *tensors], needed, grad)
             return None, None, *half.backward(settings, x, tensors, saved, grad.contiguous(), any(needed[3:]))
-
-
-def add_product(out: Tensor, left: Tensor, right: Tensor) -> None:
-    """Matrices, or batches of them. ``out`` may be of a wider type."""
-    if out.dtype != left.dtype:
-        out.add_(left @ right)
-    elif out.ndim == 2:
-        out.addmm_(left, right)
-    else:
-        out.baddbmm_(left, right)

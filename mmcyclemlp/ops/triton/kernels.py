@@ -62,19 +62,21 @@ class Residual(NamedTuple):
     scales: Tensor | None = None
 
 
-def norm(
-    x: Tensor, layer: Layer, eps: float, dtype: torch.dtype, out_bias: Any = None, residual: Residual = Residual()
-) -> tuple[Tensor, Any]:
-    """The normed map in ``dtype`` and, given the branch's last bias, the half's result without its last product."""
+def norm(x: Tensor, layer: Layer, eps: float, dtype: torch.dtype) -> Tensor:
     if layer.weight.shape != x.shape[-1:]:
         raise RuntimeError(f"A LayerNorm of {layer.weight.shape[0]} channels cannot take the shape {tuple(x.shape)}")
+    normed = torch.empty_like(x, dtype=dtype)
+    _tiling(x.shape, False, x.shape[-1], 1).launch(programs.norm, x, *layer, normed, eps)
+    return normed
+
+
+def finish(product: Tensor, x: Tensor, bias: Tensor | None, residual: Residual) -> Tensor:
+    """A half's result, from its input and its last product, which is already scaled."""
     add_input, scales = residual
-    normed, out = torch.empty_like(x, dtype=dtype), None
-    if out_bias is not None:
-        out = torch.empty_like(x, dtype=torch.promote_types(x.dtype, dtype) if add_input else dtype)
-    tiling = _tiling(x.shape, scales is not None, x.shape[-1], 1)
-    tiling.launch(programs.norm, x, *layer, normed, out, out_bias, scales, eps, constants=(add_input,))
-    return normed, out
+    out = torch.empty_like(x, dtype=torch.promote_types(x.dtype, product.dtype) if add_input else product.dtype)
+    tiling = _tiling(x.shape, scales is not None, 128, 1)
+    tiling.launch(programs.finish, product.view(x.shape), x if add_input else None, bias, scales, out)
+    return out
 
 
 def norm_backward(
@@ -86,7 +88,7 @@ def norm_backward(
     residual: Residual = Residual(),
     normed: Tensor | None = None,
 ) -> tuple[Tensor, ...]:
-    """The gradients of ``x``, the norm's weight and bias, and ``out_bias``. It refills ``normed``."""
+    """The gradients of ``x``, the norm's weight and bias, and ``finish``'s bias. It refills ``normed``."""
     add_input, scales = residual
     pixels, values = 32 if x.shape[-1] > 128 else 128, _VALUES_AT_ONCE // 2  # Its three sums take many registers.
     tiling = _tiling(x.shape, scales is not None, x.shape[-1], pixels, values)

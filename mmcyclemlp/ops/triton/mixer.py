@@ -17,7 +17,7 @@ from ...compat.torch_internals import softmax_backward
 from .. import reference
 from ..reference import Layer, Mixer
 from . import kernels
-from .halves import Half, Settings, add_product
+from .halves import Half, Settings
 
 _ALIGNMENT = 8  # Tensor cores want rows of a multiple of 16 bytes.
 _FEW_IMAGES = 4
@@ -77,8 +77,8 @@ def _gates_backward(
     return torch.mm(pooled_grad, weights), [*first, torch.mm(logit_grad.t(), activations), logit_grad.sum(0)]
 
 
-def _folded(copies: Tensor, weights: Tensor, gates: Any, projection: Tensor, out: Tensor) -> list[Tensor]:
-    """Add the branch to ``out``, and return what ``_folded_backward`` needs."""
+def _folded(copies: Tensor, weights: Tensor, gates: Any, projection: Tensor) -> list[Tensor]:
+    """The mixer's result without the projection's bias, and what ``_folded_backward`` needs."""
     channels, width = weights.shape
     if gates is None:
         gated = weights.to(copies.dtype)
@@ -88,9 +88,7 @@ def _folded(copies: Tensor, weights: Tensor, gates: Any, projection: Tensor, out
         factors = gates.transpose(0, 1).unsqueeze(3), weights.view(channels, 1, count, -1)
         torch.mul(*factors, out=gated.view(channels, images, count, -1))
     matrices = torch.mm(projection, gated).view(channels, -1, width)
-    groups = matrices.shape[1]
-    add_product(out.view(groups, -1, channels), copies.view(groups, -1, width), matrices.permute(1, 2, 0))
-    return [gated, matrices]
+    return [torch.bmm(copies.view(matrices.shape[1], -1, width), matrices.permute(1, 2, 0)), gated, matrices]
 
 
 def _folded_backward(
@@ -118,16 +116,16 @@ def _by_branch(matrix: Tensor, channels: int) -> Tensor:
     return matrix.view(-1, matrix.shape[-1] // _span(channels), _span(channels)).transpose(0, 1)
 
 
-def _apart(copies: Tensor, weights: Tensor, gates: Any, projection: Tensor, out: Tensor) -> list[Any]:
+def _apart(copies: Tensor, weights: Tensor, gates: Any, projection: Tensor) -> list[Any]:
     """``_folded`` for maps that are too small to fold: a product for each branch, and then the projection."""
     channels = weights.shape[0]
     branches = torch.bmm(_by_branch(copies, channels), _by_branch(weights.to(copies.dtype), channels).mT)
     if gates is None:
         mixed = branches.sum(0)
     else:
-        mixed = reference.gated_sum(branches.view(-1, *out.shape).unbind(), gates.mT).view(-1, channels)
-    add_product(out.view(-1, channels), mixed, projection.t())
-    return [None if gates is None else branches, mixed]
+        maps = branches.view(-1, copies.shape[0], 1, copies.shape[1], channels).unbind()
+        mixed = reference.gated_sum(maps, gates.mT).view(-1, channels)
+    return [torch.mm(mixed, projection.t()), None if gates is None else branches, mixed]
 
 
 def _apart_backward(
@@ -151,13 +149,12 @@ def _forward(settings: Settings, x: Tensor, tensors: Sequence[Any], for_backward
     norm, mixer = _named(settings, tensors)
     channels, residual = x.shape[3], settings.residual
     projection, bias = mixer.projection
-    bias = _zeros(1, channels, projection.dtype, x.device) if bias is None else bias
-    normed, out = kernels.norm(x, norm, settings.eps, settings.dtype, bias, residual)
+    normed = kernels.norm(x, norm, settings.eps, settings.dtype)
     copies, means = kernels.spread(normed, settings.offsets, _span(channels), residual.scales, bool(mixer.gate))
     weights, projection = _side_by_side(mixer.branches), projection.to(settings.dtype)
     gating = _gates(means, weights, mixer) if mixer.gate else []
-    products = (_folded if settings.fold else _apart)(copies, weights, gating[0] if gating else None, projection, out)
-    return out, [normed, projection, *products, *gating]
+    product, *saved = (_folded if settings.fold else _apart)(copies, weights, gating[0] if gating else None, projection)
+    return kernels.finish(product, x, bias, residual), [normed, projection, *saved, *gating]
 
 
 def _backward(

@@ -10,17 +10,17 @@ from ...compat.torch_internals import cast_together
 from .. import reference
 from ..reference import Layer
 from . import kernels
-from .halves import Half, Settings, add_product
+from .halves import Half, Settings
 
 
 def _forward(settings: Settings, x: Tensor, tensors: Sequence[Any], for_backward: bool) -> tuple[Tensor, list[Tensor]]:
     gain, shift, weight1, bias1, weight2, bias2 = tensors
     weight1, weight2 = cast_together([weight1, weight2], settings.dtype)
-    normed, out = kernels.norm(x, Layer(gain, shift), settings.eps, settings.dtype, bias2, settings.residual)
+    normed = kernels.norm(x, Layer(gain, shift), settings.eps, settings.dtype)
     hidden = torch.mm(normed.view(-1, x.shape[-1]), weight1.t())
     activations = torch.empty_like(hidden) if for_backward else hidden
     kernels.gelu(hidden, bias1, settings.residual.scales, activations)
-    add_product(out.view(-1, x.shape[-1]), activations, weight2.t())
+    out = kernels.finish(torch.mm(activations, weight2.t()), x, bias2, settings.residual)
     return out, [hidden, weight1, weight2]
 
 

@@ -65,23 +65,34 @@ def _standardised(values, exists, eps, C: constexpr):
 
 
 @_kernel
-def norm(x, weight, bias, normed, out, out_bias, scales, eps, area, tiles, ADD_INPUT: constexpr,
+def norm(x, weight, bias, normed, eps, area, tiles,
          C: constexpr, WIDE: constexpr, BLOCK: constexpr, ROWS: constexpr, STEPS: constexpr):
-    """LayerNorm. It also starts ``out``, to which a product is then added, as ``x + scale * out_bias``."""
-    image, first, start, channel = _locate(area, tiles, C, BLOCK, ROWS * STEPS)
+    """LayerNorm."""
+    _, first, start, channel = _locate(area, tiles, C, BLOCK, ROWS)
+    tl.static_assert(STEPS == 1)
+    row = tl.arange(0, ROWS)[:, None]
+    exists = (first + row < area) & (channel < C)
+    at = row * C + channel
+    unit, _factor = _standardised(tl.load(x + start * C + at, exists, other=0).to(WIDE), exists, eps, C)
     gain = tl.load(weight + channel, channel < C).to(WIDE)
-    shift = tl.load(bias + channel, channel < C).to(WIDE)
-    if out is not None:
-        constant = tl.load(out_bias + channel, channel < C).to(WIDE) * _scale(scales, image, WIDE)
-    for step in range(STEPS):
-        row = step * ROWS + tl.arange(0, ROWS)[:, None]
-        exists = (first + row < area) & (channel < C)
-        at = row * C + channel
-        values = tl.load(x + start * C + at, exists, other=0).to(WIDE)
-        unit, _ = _standardised(values, exists, eps, C)
-        tl.store(normed + start * C + at, unit * gain + shift, exists)
-        if out is not None:
-            tl.store(out + start * C + at, values + constant if ADD_INPUT else constant, exists)
+    tl.store(normed + start * C + at, unit * gain + tl.load(bias + channel, channel < C).to(WIDE), exists)
+
+
+@_kernel
+def finish(product, x, bias, scales, out, area, tiles,
+           C: constexpr, WIDE: constexpr, BLOCK: constexpr, ROWS: constexpr, STEPS: constexpr):
+    """``x + product + scale * bias``, rounded once. In half precision, ``x + bias`` alone would lose a small bias."""
+    image, first, start, channel = _locate(area, tiles, C, BLOCK, ROWS)
+    tl.static_assert(STEPS == 1)
+    row = tl.arange(0, ROWS)[:, None]
+    exists = (first + row < area) & (channel < C)
+    at = row * C + channel
+    total = tl.load(product + start * C + at, exists).to(WIDE)
+    if bias is not None:
+        total += tl.load(bias + channel, channel < C).to(WIDE) * _scale(scales, image, WIDE)
+    if x is not None:
+        total += tl.load(x + start * C + at, exists).to(WIDE)
+    tl.store(out + start * C + at, total, exists)
 
 
 @_kernel
@@ -135,7 +146,7 @@ def collect(grad, mean_grads, offsets, scales, out, height, width, area, tiles, 
 def norm_backward(grad, x, weight, bias, out_grad, scales, input_grad, normed, sums, eps, area, tiles,
                   ADD_INPUT: constexpr, C: constexpr, WIDE: constexpr, BLOCK: constexpr, ROWS: constexpr,
                   STEPS: constexpr):
-    """``norm``'s gradients, with those of its weight, its bias and ``out_bias`` in ``sums``. It repeats ``normed``."""
+    """``norm``'s gradients. ``sums`` gets those of its weight, its bias and ``finish``'s. It repeats ``normed``."""
     image, first, start, channel = _locate(area, tiles, C, BLOCK, ROWS * STEPS)
     gain = tl.load(weight + channel, channel < C, other=0).to(WIDE)
     gain_grad = tl.zeros((ROWS, BLOCK), WIDE)
