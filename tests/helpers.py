@@ -221,8 +221,10 @@ def short_config(family, path, **overrides):
     config = apis.load_config(SHORT_RUNS[family][0])
     config.merge_from_dict(SHORT_RUNS[family][2] | overrides)
     config.model.backbone.init_cfg = None
-    for key in ("recipe", "global_batch_size"):
-        config.pop(key)
+    for key in {"recipe", "global_batch_size", "param_scheduler", "custom_hooks"} - overrides.keys():
+        config.pop(key, None)  # Written out again, they would be the user's, and would not be fitted.
+    if "train_dataloader.batch_size" not in overrides:
+        del config.train_dataloader["batch_size"]
     config.model.backbone.arch["_delete_"] = True
     Path(path).write_text(
         f"_base_ = 'mmcyclemlp::{Path(config.filename).relative_to(ROOT / 'configs')}'\n{config.pretty_text}"

@@ -8,6 +8,7 @@ from ..config.files import length_in
 from ..config.origins import Author, Length, fitted, is_yours, origin_of, written_by
 from ..config.settings import lookup
 from ..config.table import Setting, setting
+from ..errors import InputError
 
 _LONGEST_WARMUP = 0.1  # Of the run.
 _EMA_HORIZONS = 15  # A run spans at least this many time constants, so the random start is forgotten.
@@ -91,6 +92,16 @@ def _keep_below_rate(phase: Any, rate: float) -> None:
                 phase[key] = rate / 10
 
 
+def _require_start_within_run(config: Config, phase: Any, updates: int | None) -> None:
+    """mmengine ends a phase with the run unless it has an ``end``, and fails on one that would end before it begins."""
+    run, by_epoch = length_in(config.train_cfg), phase.get("by_epoch", True)
+    steps = (run.value if run and run.key == "max_epochs" else None) if by_epoch else updates
+    if steps and "end" not in phase and phase.get("begin", 0) >= steps:
+        raise InputError(
+            f"{config.filename}: {_describe(phase)} begins after the run, which has {steps}. Change param_scheduler."
+        )
+
+
 def _describe(phase: Any) -> str:
     times = ", ".join(f"{key} {phase[key]}" for key in _TIMES if phase.get(key))
     unit = "epochs" if phase.get("by_epoch", True) else "updates"
@@ -105,6 +116,7 @@ def fit_schedule(config: Config, updates: int | None) -> list[Setting]:
     rows: list[Setting] = []
     for phase in phases:
         _fit_phase(config, phase, warmup_ends.get(phase.get("by_epoch", True), 0), updates)
+        _require_start_within_run(config, phase, updates)
         if rate_origin and rate_origin.author not in (Author.RECIPE, Author.STOCK):
             _keep_below_rate(phase, lookup(config, "optim_wrapper.optimizer.lr"))
         rows.append(setting("" if rows else "schedule", _describe(phase), [origin_of(phase, key) for key in phase]))

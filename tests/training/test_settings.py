@@ -322,3 +322,9 @@ def test_tf32_is_on_for_a_gpu_run_only_and_is_shown(device, options, is_on, monk
     with tensor_cores(torch.device(device)):  # As in a program that has turned it on itself.
         assert execute.run_here(config.to_dict(), None, True, torch.device(device)) == is_on
     assert ("TF32" in device_setting(config, device, None, 1).value) == is_on
+
+
+def test_a_phase_of_yours_that_begins_after_the_run_is_named():
+    options = {"train_cfg.max_iters": 6, "param_scheduler": [{"type": "PolyLR", "begin": 1500, "by_epoch": False}]}
+    with pytest.raises(InputError, match=r"PolyLR \(begin 1500 updates\) begins after the run, which has 6"):
+        fitted("upernet_cyclemlp_tiny", 1, 16, options)
