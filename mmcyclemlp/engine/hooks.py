@@ -2,6 +2,7 @@
 
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 from mmengine.dist import broadcast, is_main_process
@@ -113,23 +114,9 @@ class SafeCheckpointHook(CheckpointHook):
         return {getattr(self, "best_ckpt_path", None), *getattr(self, "best_ckpt_path_dict", {}).values()} - {None}  # type: ignore[return-value]
 
     def _save_best_checkpoint(self, runner: Any, metrics: dict[str, Any]) -> None:
-        before, backend = self._best_paths(), self.file_backend  # type: ignore[has-type]
-        self.file_backend = _WithoutRemoval(backend)
-        try:
+        before, backend = self._best_paths(), self.file_backend
+        # Nothing seems to exist, so mmengine leaves the old best file alone until the new one is whole.
+        with mock.patch.multiple(backend, isfile=lambda _: False, isdir=lambda _: False):
             super()._save_best_checkpoint(runner, metrics)
-        finally:
-            self.file_backend = backend
         for path in before - self._best_paths() if is_main_process() else []:
             Path(path).unlink(missing_ok=True)
-
-
-class _WithoutRemoval:
-    """A file back end in which nothing seems to exist, so that mmengine leaves the old best file alone."""
-
-    def __init__(self, backend: Any) -> None:
-        self.join_path = backend.join_path
-
-    def isfile(self, path: str) -> bool:
-        return False
-
-    isdir = isfile

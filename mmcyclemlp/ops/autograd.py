@@ -1,13 +1,13 @@
 """Dispatch, autograd and autocast rules, in the form that all our operators share."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.library import CustomOpDef
 
-from ..compat.torch_internals import has_dispatch_mode, is_any_autocast_enabled, is_batched
+from ..compat.torch_internals import has_dispatch_mode, is_any_autocast_enabled, is_batched, without_autocast
 
 _autocast_rules = torch.library.Library("mmcyclemlp", "FRAGMENT")
 PLAIN_TYPES = {Tensor, torch.nn.Parameter, type(None)}
@@ -69,6 +69,50 @@ def differentiate(
     wanted = [value for value, need in zip(inputs, needed, strict=True) if need]
     found = iter(torch.autograd.grad(out, wanted, grad, create_graph=torch.is_grad_enabled()))
     return tuple(next(found) if need else None for need in needed)
+
+
+class Fused(NamedTuple):
+    """Kernels that autograd sees as one node. They take a map ``x``, other ``tensors``, and ``settings`` of any kind.
+
+    Attributes:
+        forward: ``(settings, x, tensors, for_backward)`` gives the result, and what to save.
+        backward: ``(settings, x, tensors, saved, grad, train_weights)`` gives the gradients of ``x`` and ``tensors``.
+            Without ``train_weights``, none is needed after the first two tensors, which in a block are the norm's.
+        specification: ``(settings, x, tensors)`` is the result in plain PyTorch.
+    """
+
+    forward: Callable[..., tuple[Tensor, Sequence[Tensor | None]]]
+    backward: Callable[..., Sequence[Tensor | None]]
+    specification: Callable[..., Tensor]
+
+    def run(self, settings: Any, x: Tensor, tensors: Sequence[Tensor | None]) -> Tensor:
+        x, tensors = x.contiguous(), [None if tensor is None else tensor.contiguous() for tensor in tensors]
+        with without_autocast():
+            if is_recorded(x, *tensors):
+                return _FusedNode.apply(self, settings, x, *tensors)
+            return self.forward(settings, x, tensors, False)[0]
+
+
+class _FusedNode(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, fused: Fused, settings: Any, x: Tensor, *tensors: Tensor | None) -> Tensor:
+        out, saved = fused.forward(settings, x, tensors, True)
+        ctx.fused, ctx.settings = fused, settings
+        ctx.save_for_backward(x, *tensors, *saved)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        fused, settings, needed, values = ctx.fused, ctx.settings, ctx.needs_input_grad[2:], ctx.saved_tensors
+        x, tensors, saved = values[0], values[1 : len(needed)], values[len(needed) :]
+
+        def specification(x: Tensor, *tensors: Any) -> Tensor:
+            return fused.specification(settings, x, tensors).to(grad.dtype)
+
+        with without_autocast():
+            if is_beyond_kernels(grad) or not is_plain(grad):
+                return None, None, *differentiate(specification, [x, *tensors], needed, grad)
+            return None, None, *fused.backward(settings, x, tensors, saved, grad.contiguous(), any(needed[3:]))
 
 
 def register_gradient(

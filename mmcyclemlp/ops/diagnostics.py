@@ -70,7 +70,6 @@ def _cpu_calls(x: Tensor, y: Tensor, offsets: Tensor, gain: Tensor) -> Iterator[
     copies = x.new_zeros(*x.shape[:3], merged.count)
     yield "spread", size + copies.nbytes, lambda: merged.spread(x, 0, copies.flatten(0, 2))
     yield "collect", size + copies.nbytes, lambda: merged.collect(copies, out)
-    yield "shifted_sums", size, lambda: kernels.shifted_sums(x, offsets)
     yield "norm", 2 * size, lambda: kernels.norm(rows, gain, gain, 1e-5, out_rows)
     yield "norm_backward", 3 * size, lambda: kernels.norm_backward(other_rows, rows, gain, 1e-5, out_rows)
     yield "gelu", 2 * size, lambda: kernels.gelu(rows, gain, out_rows)

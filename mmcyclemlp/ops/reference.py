@@ -32,11 +32,6 @@ class Mixer(NamedTuple):
         projection, *layers = map(Layer, tensors[::2], tensors[1::2])
         return cls(projection, layers[: len(offsets)], layers[len(offsets) :], offsets)
 
-    def offset_table(self) -> Tensor:
-        """The (B, C, 2) offsets of all branches."""
-        unshifted = self.projection.weight.new_zeros(self.projection.weight.shape[1], 2, dtype=torch.int64)
-        return torch.stack([unshifted if offsets is None else offsets for offsets in self.offsets])
-
 
 def wide_dtype(x: Tensor) -> torch.dtype:
     """The type of sums over ``x``: at least float32."""
@@ -54,35 +49,12 @@ def shift(x: Tensor, offsets: Tensor) -> Tensor:
     return x
 
 
-def shifted_means(x: Tensor, offsets: Tensor) -> Tensor:
-    """The (N, B, C) spatial means of ``x`` shifted by each of the (B, C, 2) ``offsets``."""
-    return torch.stack([shift(x, table).mean((1, 2)) for table in offsets], 1)
-
-
 def shift_linear(
     x: Tensor, offsets: Tensor | None, weight: Tensor, bias: Tensor | None, residual: Tensor | None
 ) -> Tensor:
-    """A linear map of the B shifted copies of ``x``, or of ``x`` itself without ``offsets``.
-
-    ``weight`` is (G, O, B * C) and ``bias`` (G, O), where G is 1, or N for a matrix per image.
-    """
-    if offsets is not None:
-        x = torch.cat([shift(x, table) for table in offsets], -1)
-    if weight.shape[0] == 1:
-        out = F.linear(x, weight[0], None if bias is None else bias[0])
-    else:
-        out = x @ weight.mT[:, None]
-        out = out if bias is None else out + bias[:, None, None].to(out.dtype)
+    """A linear map of ``x``, after a shift if there are ``offsets``."""
+    out = F.linear(x if offsets is None else shift(x, offsets), weight, bias)
     return out if residual is None else residual + out
-
-
-def gated_sum(branches: Sequence[Tensor], gates: Tensor) -> Tensor:
-    """The sum of B maps, each weighted per image and channel by its part of the (N, B, C) ``gates``."""
-    first, *others = gates[:, :, None, None].to(branches[0].dtype).unbind(1)
-    total = branches[0] * first
-    for branch, gate in zip(branches[1:], others, strict=True):
-        total = total.addcmul(branch, gate)
-    return total
 
 
 def patch_conv(x: Tensor, conv: Layer, stride: int, padding: int) -> Tensor:
@@ -117,22 +89,28 @@ def gates_from(pooled: Tensor, mixer: Mixer) -> Tensor:
     return logits.unflatten(1, (-1, len(mixer.branches))).mT.softmax(1)
 
 
-def mixer_gates(means: Tensor, mixer: Mixer) -> Tensor:
-    """``gates_from`` the ``shifted_means`` of a mixer's input."""
-    pooled = [F.linear(mean, *branch) for mean, branch in zip(means.unbind(1), mixer.branches, strict=True)]
-    return gates_from(torch.stack(pooled).sum(0), mixer)
+def gated_sum(branches: Sequence[Tensor], gates: Tensor) -> Tensor:
+    """The sum of B maps, each weighted per image and channel by its part of the (N, B, C) ``gates``."""
+    first, *others = gates[:, :, None, None].to(branches[0].dtype).unbind(1)
+    total = branches[0] * first
+    for branch, gate in zip(branches[1:], others, strict=True):
+        total = total.addcmul(branch, gate)
+    return total
+
+
+def mix(branches: Sequence[Tensor], mixer: Mixer) -> Tensor:
+    """The sum of the branches' outputs, gated if the mixer has gates."""
+    if not mixer.gate:
+        return sum(branches[1:], branches[0])
+    pooled = torch.stack([branch.mean((1, 2)) for branch in branches]).sum(0)
+    return gated_sum(branches, gates_from(pooled, mixer))
 
 
 def norm_mixer(x: Tensor, norm: Layer, mixer: Mixer, eps: float, add_input: bool) -> Tensor:
     """LayerNorm and a CycleMixer, plus ``x`` if ``add_input``."""
-    normed, offsets = layer_norm(x, norm, eps), mixer.offset_table()
-    branches = [F.linear(shift(normed, table), *layer) for table, layer in zip(offsets, mixer.branches, strict=True)]
-    if mixer.gate:
-        mixed = gated_sum(branches, mixer_gates(shifted_means(normed, offsets), mixer))
-    else:
-        mixed = sum(branches[1:], branches[0])
-    out = F.linear(mixed, *mixer.projection)
-    return x + out if add_input else out
+    normed, layers = layer_norm(x, norm, eps), zip(mixer.offsets, mixer.branches, strict=True)
+    branches = [shift_linear(normed, offsets, *layer, None) for offsets, layer in layers]
+    return shift_linear(mix(branches, mixer), None, *mixer.projection, x if add_input else None)
 
 
 def focal_loss(logits: Tensor, labels: Tensor, weights: Tensor, alpha: float, gamma: float) -> Tensor:

@@ -8,11 +8,10 @@ import pickle
 import signal
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 
@@ -72,17 +71,6 @@ def world_size(processes: Processes | None, device: str | None) -> int:
     return processes.count * processes.nodes
 
 
-@contextmanager
-def _environment(values: Mapping[str, str]) -> Iterator[None]:
-    before = dict(os.environ)
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        os.environ.clear()
-        os.environ.update(before)
-
-
 def _stop_ranks(number: int, _: object) -> None:
     """Have torchrun pass the signal on and wait. A closing terminal sends several, which must not end that wait."""
     from torch.distributed.elastic.multiprocessing.api import SignalException
@@ -108,7 +96,7 @@ def _run_under_torchrun(job: tuple, device: torch.device, processes: Processes) 
     with (
         reporting_full_disk(tempfile.gettempdir()),
         tempfile.TemporaryDirectory() as folder,
-        _environment(variables),
+        mock.patch.dict(os.environ, variables),
         handling([*STOP_SIGNALS, signal.SIGQUIT], _stop_ranks),
     ):
         Path(folder, "job").write_bytes(pickle.dumps(job))

@@ -142,7 +142,7 @@ def test_the_gpus_focal_loss_is_the_stock_one():
     labels, weights = torch.randint(6, (300,), device=device), torch.randint(2, (300,), device=device).float()
     with ops.backend("triton"):
         found = prepare_heads(copy.deepcopy(stock))(logits, labels, weights, avg_factor=11)
-    assert "FocalLoss" in found.grad_fn.next_functions[0][0].name()
+    assert "Fused" in found.grad_fn.next_functions[0][0].name()
     assert_close(found, stock(logits, labels, weights, avg_factor=11), 1e-5)
 
 

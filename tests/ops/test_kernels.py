@@ -11,7 +11,7 @@ from mmcyclemlp import ops
 from mmcyclemlp.ops import diagnostics, reference
 from mmcyclemlp.ops.cpu import backend, build, kernels, mixer, mixer_backward, panels, patches, products, scratch
 from mmcyclemlp.ops.cpu.composed import layers as composed
-from mmcyclemlp.ops.cpu.composed import linear, means, mlp, norm, shift
+from mmcyclemlp.ops.cpu.composed import linear, mlp, norm, shift
 from mmcyclemlp.ops.cpu.heads import resized_scores, roi_align, winograd
 from mmcyclemlp.ops.cpu.scratch import release_scratch
 from mmcyclemlp.ops.reference import Layer, Mixer
@@ -34,6 +34,12 @@ def op(name, x, *arguments):
     return getattr(module, name)(x, *arguments)
 
 
+def shift_linear(x, offsets, weight, bias, residual):
+    if ops.backend_for(x) == "reference":
+        return reference.shift_linear(x, offsets, weight, bias, residual)
+    return composed.linear(x, Layer(weight, bias), offsets, residual)
+
+
 def layer_norm(x, weight, bias):
     return op("layer_norm", x, Layer(weight, bias), 1e-5)
 
@@ -50,13 +56,9 @@ def cases(batch, height, width, channels, stepsize):
 
     return {
         "shift": (lambda o, x: ops.cycle_shift(x.permute(0, 3, 1, 2), o[0] + o[1]), [x]),
-        "means": (lambda o, x: op("shifted_means", x, o), [x]),
-        "per_image": (
-            lambda o, x, *p: op("shift_linear", x, o, *p),
-            [x, (batch, channels, 3 * channels), (batch, channels), x],
-        ),
-        "shared": (lambda o, x, w: op("shift_linear", x, o, w, None, None), [x, (1, 7, 3 * channels)]),
-        "unshifted": (lambda _, x, w, r: op("shift_linear", x, None, w, None, r), [x, (1, channels, channels), x]),
+        "linear": (lambda o, x, *p: shift_linear(x, o[0], *p), [x, (channels, channels), row, x]),
+        "bare": (lambda o, x, w: shift_linear(x, o[1], w, None, None), [x, (7, channels)]),
+        "unshifted": (lambda _, x, w, r: shift_linear(x, None, w, None, r), [x, (channels, channels), x]),
         "norm": (lambda _, *t: layer_norm(*t), [x, row, row]),
         "mlp": (lambda _, x, *p: norm_mlp(x, p, True), [x, *layers]),
         "mlp_alone": (lambda _, x, *p: norm_mlp(x, p, False), [x, *layers]),
@@ -92,7 +94,7 @@ def test_values_and_gradients(name, dtype):
         compare(name, size, dtype)
 
 
-@pytest.mark.parametrize("name", ["per_image", "shared", "unshifted", "mlp", "mlp_alone"])
+@pytest.mark.parametrize("name", ["linear", "bare", "unshifted", "mlp", "mlp_alone"])
 @pytest.mark.parametrize("library", ["panels", "blas", "onednn"])
 def test_many_tiles_on_each_product_library(name, library, monkeypatch, threads):
     if library != "blas" and not panels.size():
@@ -100,7 +102,7 @@ def test_many_tiles_on_each_product_library(name, library, monkeypatch, threads)
     monkeypatch.setattr(scratch, "_MIN_TILE_ROWS", 70)
     monkeypatch.setattr(scratch, "_TILE_VALUES_PER_THREAD", 0)
     monkeypatch.setattr(products, "prefers_onednn", lambda: library == "onednn")
-    monkeypatch.setattr(panels, "prefers_onednn", lambda: name != "shared")
+    monkeypatch.setattr(panels, "prefers_onednn", lambda: name != "bare")
     monkeypatch.setattr(panels, "_fewest_pixels", lambda: 1 if library == "panels" else 1 << 60)
     for size in (MAPS[1], MAPS[2], WIDE_MAP):
         compare(name, size, torch.float32)
@@ -139,13 +141,13 @@ def test_transposed_products(shape, onednn, monkeypatch, threads):
 @pytest.mark.skipif(not panels.size(), reason="this needs oneDNN on x86")
 @pytest.mark.parametrize("inputs", [1, 32, 67, 1601])
 def test_products_under_autocast_round_their_operands_only(inputs, threads):
-    x, weight, residual = torch.randn(3, 5, 9, inputs), torch.randn(3, 21, inputs), torch.randn(3, 5, 9, 21)
+    x, weight, residual = torch.randn(3, 5, 9, inputs), torch.randn(21, inputs), torch.randn(3, 5, 9, 21)
     x.view(torch.int32).bitwise_or_(1)  # No ties, which panels round away from zero.
     x[0, 0, 0, 0], x[1, 0, 0, -1] = torch.tensor(-1, dtype=torch.int32).view(torch.float32), torch.inf
     kind = torch.bfloat16 if products.cpu_multiplies(torch.bfloat16) else torch.float32
     expected = reference.shift_linear(x.to(kind).double(), None, weight.to(kind).double(), None, residual.double())
     with torch.autocast("cpu"):
-        found = op("shift_linear", x, None, weight, None, residual)
+        found = shift_linear(x, None, weight, None, residual)
     torch.testing.assert_close(found, expected.float(), rtol=1e-4, atol=1e-4, equal_nan=True)
 
 
@@ -213,8 +215,7 @@ def test_opcheck():
     x, offsets = leaf(2, 4, 5, 6), offsets_for(6, 3)
     samples = {
         shift.shift: (x, offsets[0]),
-        means.shifted_means: (x, offsets),
-        linear.shift_linear: (x, offsets, leaf(2, 6, 18), leaf(2, 6), leaf(2, 4, 5, 6)),
+        linear.shift_linear: (x, offsets[0], leaf(6, 6), leaf(6), leaf(2, 4, 5, 6)),
         norm.layer_norm: (x, leaf(6), leaf(6), 1e-5),
         mlp.norm_mlp: (x, leaf(6), leaf(6), leaf(9, 6), leaf(9), leaf(6, 9), leaf(6), 1e-5, True, True),
         roi_align.roi_align: (x, torch.tensor([[1.0, 0, 0, 3, 3]]), 2, 1.0, 0),

@@ -37,10 +37,3 @@ def gelu_backward(grad: Tensor, hidden: Tensor, bias: Tensor, out: Tensor) -> Te
     sums = _chunk_sums(hidden, hidden.shape[1])
     _library.gelu_backward.default(grad, hidden, bias, out, sums)
     return sums.sum(0)
-
-
-def shifted_sums(x: Tensor, offsets: Tensor) -> Tensor:
-    """The (N, B, C) spatial sums of a map's copies, shifted by the (B, C, 2) ``offsets``."""
-    rows = x.new_empty(*x.shape[:2], *offsets.shape[:2], dtype=wide_dtype(x))
-    _library.shifted_row_sums.default(x, offsets.contiguous(), rows)
-    return rows.sum(1)

@@ -46,8 +46,10 @@ class MixerBackward:
     @torch.enable_grad()
     def _gates_and_bias(self) -> tuple[Tensor, Tensor]:
         projection, branches = self.leaves.projection, self.leaves.branches
-        ones = self.grad.new_ones(1, len(branches), self.channels, requires_grad=True)
-        gates = reference.mixer_gates(self.means, self.leaves) if self.gated else ones
+        gates = ones = self.grad.new_ones(1, len(branches), self.channels, requires_grad=True)
+        if self.gated:  # The mean of a branch's output is the branch applied to the mean of its shifted input.
+            means = [F.linear(mean, *branch) for mean, branch in zip(self.means.unbind(1), branches, strict=True)]
+            gates = reference.gates_from(torch.stack(means).sum(0), self.leaves)
         biases = torch.stack([torch.zeros_like(ones[0, 0]) if bias is None else bias for _, bias in branches])
         # The projection's input, if that was saved, has the biases in it already.
         weight = projection.weight if self.fold else projection.weight.detach()
@@ -108,7 +110,7 @@ class MixerBackward:
     def _write_normed_grad(self, out: Tensor) -> None:
         batch, height, width, _ = out.shape
         # A mean's gradient is the same at each pixel of its tap: a bias.
-        bias = self.taps.merge(self.means.grad.flatten(1)[None] / (height * width))[0] if self.gated else None
+        bias = self.taps.merge(self.means.grad.flatten(1) / (height * width)) if self.gated else None
         for images in self._batches(batch, height * width):  # Whole images, since pixels collect from their neighbours.
             groups = images if self.gated else slice(None)
             matrices = self.saved[groups].mT if self.fold else self._matrices(self.gates[groups])

@@ -68,7 +68,7 @@ def linear(
     out: Tensor,
     stride: int = 1,
 ) -> Tensor:
-    """``reference.shift_linear`` into ``out``, with a ``table`` of taps for the offsets."""
+    """The product of ``csrc/panel_linear.h``, into ``out``."""
     layer = dense_matrices(weight), *dense(bias, residual)
     _library.panel_linear.default(x.contiguous(), table, stride, *layer, in_bfloat16(), out)
     return out

@@ -24,8 +24,8 @@ def _gather(x: Tensor, table: Tensor, start: int, out: Tensor) -> None:
 class MergedTaps:
     """One tap for each distinct (channel, dy, dx): branches that read the same pixel share it.
 
-    ``spread`` makes a matrix of pixels by ``count`` taps, and ``merge`` turns (G, O, B * C) weights into those for it.
-    ``collect`` and ``unmerge`` are their adjoints.
+    ``spread`` makes a matrix of pixels by ``count`` taps, and ``collect`` is its adjoint.
+    ``merge`` sums (N, B * C) values into (N, count).
     """
 
     def __init__(self, offsets: list[int], channels: int) -> None:
@@ -33,7 +33,6 @@ class MergedTaps:
         place = {read: k for k, read in enumerate(dict.fromkeys(reads))}
         self.offsets = torch.tensor(offsets, dtype=torch.int64, device="cpu").view(-1, channels, 2)
         self.count = len(place)
-        self._unmerged_count = len(reads)
         self.table = _tap_table((k, c, dy, dx) for (c, dy, dx), k in place.items())
         self.branch_tables = [
             _tap_table((c, c, dy, dx) for c, dy, dx in branch) if any(dy or dx for _, dy, dx in branch) else None
@@ -41,8 +40,6 @@ class MergedTaps:
         ]
         self.tap_indices = torch.tensor([place[read] for read in reads], dtype=torch.int32, device="cpu")
         self._collect = _tap_table((c, k, -dy, -dx) for (c, dy, dx), k in place.items())
-        self._merge = _tap_table((place[read], i, 0, 0) for i, read in enumerate(reads))
-        self._unmerge = _tap_table((i, place[read], 0, 0) for i, read in enumerate(reads))
 
     def spread(self, x: Tensor, start: int, out: Tensor) -> None:
         _gather(x, self.table, start, out)
@@ -50,18 +47,8 @@ class MergedTaps:
     def collect(self, matrix: Tensor, out: Tensor) -> None:
         _gather(matrix, self._collect, 0, out.flatten(0, 2))
 
-    def merge(self, weight: Tensor) -> Tensor:
-        return self._regroup(weight, self._merge, self.count)
-
-    def unmerge(self, grad: Tensor) -> Tensor:
-        return self._regroup(grad, self._unmerge, self._unmerged_count)
-
-    def _regroup(self, matrices: Tensor, taps: Tensor, width: int) -> Tensor:
-        if self.count == self._unmerged_count:
-            return matrices
-        out = matrices.new_empty(*matrices.shape[:2], width)
-        _gather(matrices.contiguous()[None], taps, 0, out.flatten(0, 1))
-        return out
+    def merge(self, values: Tensor) -> Tensor:
+        return values.new_zeros(len(values), self.count).index_add_(1, self.tap_indices, values)
 
 
 @functools.lru_cache(maxsize=256)
@@ -70,9 +57,9 @@ def _merged_taps(offsets: bytes, channels: int) -> MergedTaps:
 
 
 def of_offsets(offsets: Tensor) -> MergedTaps:
-    """The taps of (B, C, 2) ``offsets``."""
+    """The taps of (C, 2) or (B, C, 2) ``offsets``."""
     # Keyed on the values, so offsets that change in place take effect at once.
-    return _merged_taps(offsets.numpy().tobytes(), offsets.shape[1])
+    return _merged_taps(offsets.numpy().tobytes(), offsets.shape[-2])
 
 
 def of_branches(offsets: Sequence[Tensor | None], channels: int) -> MergedTaps:

@@ -8,10 +8,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .. import reference
-from ..autograd import differentiate, is_beyond_kernels, is_plain
+from ..autograd import Fused, is_beyond_kernels, is_plain, product_dtype
 from ..folding import should_fold
 from ..reference import Layer, Mixer
 from . import kernels
+from .halves import Settings
 from .kernels import Residual
 from .mixer import MIXER, offset_table
 from .mlp import MLP
@@ -21,12 +22,14 @@ patch_conv = reference.patch_conv
 
 
 def norm_mixer(x: Tensor, norm: Layer, mixer: Mixer, eps: float, add_input: bool, scales: Any = None) -> Tensor:
-    tensors, residual = [*norm, *mixer.tensors()], Residual(add_input, scales)
-    return MIXER.run(x, tensors, eps, residual, offsets=offset_table(mixer), fold=should_fold(x, mixer))
+    dtype, residual = product_dtype(mixer.projection.weight), Residual(add_input, scales)
+    settings = Settings(eps, dtype, residual, offset_table(mixer), should_fold(x, mixer))
+    return MIXER.run(settings, x, [*norm, *mixer.tensors()])
 
 
 def norm_mlp(x: Tensor, norm: Layer, mlp: Sequence[Layer], eps: float, add_input: bool, scales: Any = None) -> Tensor:
-    return MLP.run(x, [*norm, *mlp[0], *mlp[1]], eps, Residual(add_input, scales))
+    settings = Settings(eps, product_dtype(mlp[0].weight), Residual(add_input, scales))
+    return MLP.run(settings, x, [*norm, *mlp[0], *mlp[1]])
 
 
 class _Shift(torch.autograd.Function):
@@ -50,45 +53,23 @@ def linear(x: Tensor, layer: Layer, offsets: Tensor | None = None) -> Tensor:
     return F.linear(x if offsets is None else shift(x, offsets), *layer)
 
 
-class _LayerNorm(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
-        ctx.eps = eps
-        ctx.save_for_backward(x, weight, bias)
-        return kernels.norm(x, Layer(weight, bias), eps, x.dtype)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight, bias = ctx.saved_tensors
-
-        def specification(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-            return reference.layer_norm(x.to(weight.dtype), Layer(weight, bias), ctx.eps).to(x.dtype)
-
-        if is_beyond_kernels(grad) or not is_plain(grad):
-            return *differentiate(specification, [x, weight, bias], ctx.needs_input_grad[:3], grad), None
-        return *kernels.norm_backward(grad.contiguous(), x, Layer(weight, bias), ctx.eps)[:3], None
+_LAYER_NORM = Fused(
+    forward=lambda eps, x, norm, for_backward: (kernels.norm(x, Layer(*norm), eps, x.dtype), ()),
+    backward=lambda eps, x, norm, saved, grad, train_weights: kernels.norm_backward(grad, x, Layer(*norm), eps)[:3],
+    specification=lambda eps, x, norm: reference.layer_norm(x.to(norm[0].dtype), Layer(*norm), eps),
+)
 
 
-def layer_norm(x: Tensor, layer: Any, eps: float) -> Tensor:
-    return _LayerNorm.apply(x.contiguous(), *(tensor.contiguous() for tensor in layer), eps)
-
-
-class _FocalLoss(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, logits: Tensor, labels: Tensor, weights: Tensor, alpha: float, gamma: float) -> Tensor:
-        ctx.settings = alpha, gamma
-        ctx.save_for_backward(logits, labels, weights)
-        return kernels.focal_loss(logits, labels, weights, alpha, gamma)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        logits, labels, weights = ctx.saved_tensors
-        if is_beyond_kernels(grad) or not is_plain(grad):
-            (found,) = differentiate(reference.focal_loss, [logits], [True], grad, labels, weights, *ctx.settings)
-        else:
-            found = kernels.focal_loss(logits, labels, weights, ctx.settings[0], ctx.settings[1], grad)
-        return found, None, None, None, None
+def layer_norm(x: Tensor, layer: Layer, eps: float) -> Tensor:
+    return _LAYER_NORM.run(eps, x, layer)
 
 
 def focal_loss(logits: Tensor, labels: Tensor, weights: Tensor, alpha: float, gamma: float) -> Tensor:
-    return _FocalLoss.apply(logits.contiguous(), labels.contiguous(), weights.contiguous(), float(alpha), float(gamma))
+    def kernel(logits: Tensor, targets: Any, grad: Tensor | None = None) -> Tensor:
+        return kernels.focal_loss(logits, targets[0], targets[1], float(alpha), float(gamma), grad)
+
+    return Fused(
+        forward=lambda _, logits, targets, for_backward: (kernel(logits, targets), ()),
+        backward=lambda _, logits, targets, saved, grad, train_weights: (kernel(logits, targets, grad), None, None),
+        specification=lambda _, logits, targets: reference.focal_loss(logits, targets[0], targets[1], alpha, gamma),
+    ).run(None, logits, [labels, weights])

@@ -17,7 +17,7 @@ from ...compat.torch_internals import softmax_backward
 from .. import reference
 from ..reference import Layer, Mixer
 from . import kernels
-from .halves import Half, Settings
+from .halves import Settings, half
 
 _ALIGNMENT = 8  # Tensor cores want rows of a multiple of 16 bytes.
 _FEW_IMAGES = 4
@@ -31,7 +31,7 @@ _zeros = functools.cache(zeros)
 
 
 def offset_table(mixer: Mixer) -> Tensor:
-    """``Mixer.offset_table``, in one launch."""
+    """The (B, C, 2) offsets of all branches, in one launch."""
     weight = mixer.projection.weight
     unshifted = _zeros(weight.shape[1], 2, torch.int64, weight.device)
     return torch.stack([unshifted if offsets is None else offsets for offsets in mixer.offsets])
@@ -187,4 +187,4 @@ def _branch(settings: Settings, x: Tensor, tensors: Sequence[Any]) -> Tensor:
     return reference.norm_mixer(x, norm, mixer._replace(offsets=list(settings.offsets)), settings.eps, False)
 
 
-MIXER = Half(_forward, _backward, _branch)
+MIXER = half(_forward, _backward, _branch)

@@ -10,7 +10,7 @@ from ...compat.torch_internals import cast_together
 from .. import reference
 from ..reference import Layer
 from . import kernels
-from .halves import Half, Settings
+from .halves import Settings, half
 
 
 def _forward(settings: Settings, x: Tensor, tensors: Sequence[Any], for_backward: bool) -> tuple[Tensor, list[Tensor]]:
@@ -46,4 +46,4 @@ def _branch(settings: Settings, x: Tensor, tensors: Sequence[Any]) -> Tensor:
     return reference.flat_norm_mlp(x, *tensors, settings.eps, False)
 
 
-MLP = Half(_forward, _backward, _branch)
+MLP = half(_forward, _backward, _branch)

@@ -12,7 +12,7 @@ from .. import taps as tap_tables
 def shift(x: Tensor, offsets: Tensor) -> Tensor:
     """See ``reference.shift``. It only moves values, so autocast leaves its type alone."""
     out = x.new_empty(x.shape)
-    tap_tables.of_offsets(offsets[None]).spread(x.contiguous(), 0, out.flatten(0, 2))
+    tap_tables.of_offsets(offsets).spread(x.contiguous(), 0, out.flatten(0, 2))
     return out
 
 

@@ -21,7 +21,6 @@ TORCH_LIBRARY(mmcyclemlp_cpp, m) {
 
   // shift.h
   define("gather(Tensor x, Tensor taps, int stride, int[] size, int start, Tensor(a!) out) -> ()", gather);
-  define("shifted_row_sums(Tensor x, Tensor offsets, Tensor(a!) out) -> ()", shifted_row_sums);
 
   // norm.h
   define("norm(Tensor x, Tensor weight, Tensor bias, float eps, Tensor(a!) out) -> ()", mmcyclemlp::norm);

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...autograd import differentiate, is_beyond_kernels
+from ...autograd import Fused
 from ..scratch import tiles
 
 _VALUES_PER_THREAD = 1 << 18
@@ -20,28 +20,24 @@ def rows_at_once(logits: Tensor) -> int:
     return max(1, _VALUES_PER_THREAD * torch.get_num_threads() // logits.shape[1])
 
 
-class _ChunkedSum(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, logits: Tensor, loss: Loss) -> Tensor:
-        slopes, parts = torch.empty_like(logits), []
-        for rows in tiles(len(logits), rows_at_once(logits)):
-            with torch.enable_grad():
-                chunk = logits[rows].detach().requires_grad_()
-                part = loss(chunk, rows)
-            slopes[rows] = torch.autograd.grad(part, chunk)[0]
-            parts.append(part.detach())
-        ctx.loss = loss
-        ctx.save_for_backward(slopes, logits)
-        return torch.stack(parts).sum()
+def _forward(loss: Loss, logits: Tensor, *_: Any) -> tuple[Tensor, list[Tensor]]:
+    slopes, parts = torch.empty_like(logits), []
+    for rows in tiles(len(logits), rows_at_once(logits)):
+        with torch.enable_grad():
+            chunk = logits[rows].detach().requires_grad_()
+            part = loss(chunk, rows)
+        slopes[rows] = torch.autograd.grad(part, chunk)[0]
+        parts.append(part.detach())
+    return torch.stack(parts).sum(), [slopes]
 
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, None]:
-        slopes, logits = ctx.saved_tensors
-        if is_beyond_kernels(grad):
-            return differentiate(lambda x: ctx.loss(x, slice(None)), [logits], [True], grad)[0], None
-        return slopes * grad, None
+
+_CHUNKED_SUM = Fused(
+    _forward,
+    backward=lambda loss, logits, _, saved, grad, train_weights: [saved[0] * grad],
+    specification=lambda loss, logits, _: loss(logits, slice(None)),
+)
 
 
 def chunked_sum(logits: Tensor, loss: Loss) -> Tensor:
     """The sum of ``loss(logits[rows], rows)`` over runs of rows. None of its temporaries is kept."""
-    return _ChunkedSum.apply(logits, loss)
+    return _CHUNKED_SUM.run(loss, logits, ())
