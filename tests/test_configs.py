@@ -223,7 +223,11 @@ def test_multi_scale_testing_scales_the_test_size_not_the_image():
     ],
 )
 def test_no_dense_recipe_starts_from_random_weights_unasked(name):
-    assert apis.load_config(name).model.backbone.init_cfg.type == "Pretrained"
+    backbone = apis.load_config(name).model.backbone
+    if name.endswith("_nano"):  # It is made to need no download.
+        assert "init_cfg" not in backbone
+    else:
+        assert backbone.init_cfg.type == "Pretrained"
 
 
 def test_a_recipe_without_published_weights_asks_for_them(shapes):

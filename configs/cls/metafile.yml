@@ -304,3 +304,10 @@ Models:
     Metrics:
       Top 1 Accuracy: 89.0
   Weights: https://github.com/yitu-opensource/T2T-ViT/releases/download/main/cifar100_t2t-vit-19_89.0.pth
+- Name: cyclemlp_nano
+  In Collection: CycleMLP
+  Config: configs/cls/cyclemlp_nano.py
+  Metadata:
+    Parameters: 505020
+    FLOPs: 94185728
+    Counted At: 224x224

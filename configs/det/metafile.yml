@@ -148,3 +148,17 @@ Models:
     Metrics:
       box AP: 46.4
       mask AP: 41.8
+- Name: retinanet_cyclemlp_nano
+  In Collection: CycleMLP
+  Config: configs/det/retinanet_cyclemlp_nano.py
+  Metadata:
+    Parameters: 569960
+    FLOPs: 4913627904
+    Counted At: 800x1280
+- Name: mask_rcnn_cyclemlp_nano
+  In Collection: CycleMLP
+  Config: configs/det/mask_rcnn_cyclemlp_nano.py
+  Metadata:
+    Parameters: 685438
+    FLOPs: 4471944704
+    Counted At: 800x1280

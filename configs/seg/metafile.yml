@@ -110,3 +110,10 @@ Models:
     Parameters: 57095442
     FLOPs: 1244069440000
     Counted At: 512x2048
+- Name: fpn_cyclemlp_nano
+  In Collection: CycleMLP
+  Config: configs/seg/fpn_cyclemlp_nano.py
+  Metadata:
+    Parameters: 492042
+    FLOPs: 1082158336
+    Counted At: 512x512

@@ -113,6 +113,12 @@ def is_yours(config: Any, key: str) -> bool:
     return origin is not None and origin.author is Author.YOU
 
 
+def is_recipes(config: Any, key: str) -> bool:
+    """Whether the value at a dotted ``key`` is still a recipe's."""
+    origin = origin_of(config, key)
+    return origin is not None and origin.author is Author.RECIPE
+
+
 def origins_in(section: Any) -> list[Origin]:
     """The authors of all the plain values in a section, such as a pipeline, each once."""
     found = (origin_of(part, key) for part in dicts_in(section) for key in part if not any(dicts_in(part[key])))

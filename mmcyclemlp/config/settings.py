@@ -47,6 +47,11 @@ def has_masks(config: Config) -> bool:
     return any(part.get("mask_head") for part in dicts_in(config.model))
 
 
+def anchor_generators(model: Any) -> list[Any]:
+    """The settings of a model's anchors, for each head that has some."""
+    return [part["anchor_generator"] for part in dicts_in(model) if part.get("anchor_generator")]
+
+
 def resize_heads(config: Config, class_count: int) -> None:
     """Give every head, and the metrics, this many classes."""
     for part in dicts_in([config.model, config.get("data_preprocessor")]):

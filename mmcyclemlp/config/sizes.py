@@ -9,8 +9,8 @@ import numpy as np
 
 from ..compat.config import Config, dicts_in
 from ..errors import InputError
-from .origins import CFG_OPTIONS, PROGRAM, Origin, fitted, has_yours, origins_in, written_by
-from .settings import lookup, task_of
+from .origins import CFG_OPTIONS, PROGRAM, Origin, fitted, has_yours, is_recipes, origins_in, written_by
+from .settings import lookup, preprocessor_of, task_of
 
 SMALLEST_SIZE, LARGEST_SIZE = 16, 8192
 _SIZING_STEPS = ("Resize", "Crop", "Pad", "Mosaic", "MixUp", "SegDataPreProcessor")
@@ -47,7 +47,7 @@ def _crops_and_resizes(section: Any) -> tuple[list[tuple[dict, str]], list[tuple
     return crops, resizes
 
 
-def _nominal_size(section: Any, task: str) -> int | None:
+def nominal_size(section: Any, task: str) -> int | None:
     """The side that ``--img-size`` replaces. Of several scales, it is the largest's."""
     crops, resizes = _crops_and_resizes(section)
     if crops and task != "det":
@@ -59,6 +59,13 @@ def _nominal_size(section: Any, task: str) -> int | None:
         for pair in _pairs(step[key])
     ]
     return max(sides, default=None)
+
+
+def has_recipes_size(config: Config) -> bool:
+    """Whether each loader's data has a size, and nobody but the recipe has set any."""
+    datasets = [lookup(config, f"{loop}_dataloader.dataset") for loop in ("train", "val", "test")]
+    are_sized = all(nominal_size(dataset, task_of(config)) for dataset in datasets if dataset)
+    return are_sized and all(is_recipes(step, key) for step, key in _sizes_in([datasets, preprocessor_of(config)]))
 
 
 def describe_size(section: Any, task: str) -> tuple[str, list[dict[str, Any]]]:
@@ -88,7 +95,7 @@ def set_image_size(config: Config, size: int, origin: Origin) -> None:
         dataset = lookup(config, f"{loop}_dataloader.dataset")
         if not dataset:
             continue
-        before = _nominal_size(dataset, task)
+        before = nominal_size(dataset, task)
         if before is None:
             raise InputError(f"--img-size: the {loop} pipeline of {config.filename} has no resize or crop with a size")
         entries = list(_sizes_in(dataset))

@@ -16,7 +16,7 @@ _TRUSTED_NAMES = frozenset(
     ImageClassifier GlobalAveragePooling LinearClsHead LabelSmoothLoss CutMix Mixup
     RetinaNet MaskRCNN DetDataPreprocessor FPN RetinaHead RPNHead StandardRoIHead Shared2FCBBoxHead FCNMaskHead
     SingleRoIExtractor RoIAlign AnchorGenerator DeltaXYWHBBoxCoder MaxIoUAssigner PseudoSampler RandomSampler nms
-    CrossEntropyLoss FocalLoss L1Loss
+    CrossEntropyLoss FocalLoss GIoULoss L1Loss mmcyclemlp.engine.assigner.BestAnchorsAssigner
     EncoderDecoder SegDataPreProcessor MultiLevelNeck FPNHead UPerHead FCNHead
     LoadImageFromFile LoadAnnotations Resize ResizeEdge ResizeToMultiple CenterCrop Pad
     PackInputs PackDetInputs PackSegInputs

@@ -12,6 +12,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ..errors import InputError, first_few
 from ..system import replacing
 from .class_tables import ClassTable, parse_classes, read_classes
@@ -134,6 +136,8 @@ class Split:
     notes: list[str] = field(default_factory=list)
     most_objects: int = 0
     apart: dict[str, Counter[str]] = field(default_factory=dict)  # Crowd, dropped and mended objects of each class.
+    # Each object's (width, height) as shares of its image's long side, and its class.
+    object_sizes: Callable[[], tuple[np.ndarray, np.ndarray]] | None = None
 
 
 @dataclass

@@ -13,7 +13,7 @@ from ..compat.imports import import_datasets
 from ..config.files import ConfigSource, config_from
 from ..config.origins import CFG_OPTIONS, CHECKPOINT, has_yours, is_yours, origin_of, origins_in, written_by, you
 from ..config.overrides import configure
-from ..config.settings import class_count, lookup, preprocessor_of, resize_heads, task_of
+from ..config.settings import anchor_generators, class_count, lookup, preprocessor_of, resize_heads, task_of
 from ..config.sizes import align_test_pipelines, describe_size, pipeline_of, set_image_size
 from ..config.stored import stored_settings, trusted
 from ..config.table import Setting, setting
@@ -61,8 +61,10 @@ def _adopt_backbone_size(backbone: Any, stored: Any) -> None:
 
 
 def adopt_model_settings(config: Config, stored: dict[str, Any]) -> None:
-    """Size the backbone, normalise images, and cut off detections, as the checkpoint's run did."""
+    """Size the backbone and the anchors, normalise images, and cut off detections, as the checkpoint's run did."""
     _adopt_backbone_size(lookup(config, "model.backbone"), lookup(stored, "model.backbone"))
+    for ours, theirs in zip(anchor_generators(config.model), anchor_generators(stored.get("model")), strict=False):
+        adopt(ours, theirs, ours.keys() & {"scales"})
     adopt(config, stored, ["image_white_level"])
     adopt(preprocessor_of(config), preprocessor_of(stored), _NORMALISING_KEYS)
     for key in ("", ".nms", ".rpn", ".rpn.nms", ".rcnn", ".rcnn.nms"):

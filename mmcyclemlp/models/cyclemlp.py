@@ -44,6 +44,8 @@ ARCHS = {
     "tiny": Arch((2, 2, 6, 2), (96, 192, 384, 768), swin_style=True),
     "small": Arch((2, 2, 18, 2), (96, 192, 384, 768), swin_style=True),
     "base": Arch((2, 2, 18, 2), (128, 256, 512, 1024), swin_style=True),
+    # Ours, not the paper's: small enough to train from random weights on a CPU.
+    "nano": Arch((1, 1, 2, 1), (32, 48, 64, 128), (2, 2, 2, 2)),
 }
 
 
@@ -95,7 +97,7 @@ class CycleMLP(Backbone):
     """The CycleMLP backbone. It returns one (N, C, H, W) map for each of ``out_indices``.
 
     Args:
-        arch: ``b1`` to ``b5``, ``tiny``, ``small``, ``base``, or a dict with the fields of ``Arch``.
+        arch: ``b1`` to ``b5``, ``tiny``, ``small``, ``base``, ``nano``, or a dict with the fields of ``Arch``.
         stepsize: The length of the Cycle FC windows, or (length, breadth). ``None`` means 7 for a new
             model and a checkpoint's own offsets once it is loaded. A value that disagrees with a
             checkpoint is an error.

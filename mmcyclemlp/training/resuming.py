@@ -8,11 +8,12 @@ from ..compat.config import Config
 from ..config.files import length_in
 from ..config.origins import CHECKPOINT, has_yours, is_yours, origin_of, written_by
 from ..config.settings import lookup, task_of
-from ..config.sizes import describe_size, set_image_size
+from ..config.sizes import describe_size, nominal_size, set_image_size
 from ..config.stored import known_data, stored_settings
 from ..data.splits import DataSet
 from ..errors import InputError, first_few
 from ..inference.description import adopt, adopt_model_settings
+from .from_data import derives_size
 
 _START_ANEW = "To start a new run from its weights, drop --resume and set --cfg-options load_from=FILE."
 _OVERRIDABLE_KEYS = (
@@ -94,6 +95,10 @@ class EarlierRun:
         is_as_then = "img_size" in in_force and in_force["img_size"] == _training_size(config)
         if size and not img_size and (is_as_then or not has_yours(lookup(config, "train_dataloader.dataset.pipeline"))):
             set_image_size(config, size, CHECKPOINT)
+        if derives_size(config):  # Edited labels might ask for another.
+            size = nominal_size(lookup(self.stored, "train_dataloader.dataset"), task_of(config))
+            if size:
+                set_image_size(config, size, CHECKPOINT)
         adopt_model_settings(config, self.stored)
 
     def require_same_data(self, data: DataSet) -> None:

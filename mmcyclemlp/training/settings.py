@@ -19,6 +19,7 @@ from ..errors import InputError
 from ..inference.description import preprocessing_settings, set_white_level
 from .batch import fit_batch, require_single_test_images
 from .caps import fit_detection_caps
+from .from_data import derive_anchors, derive_length, derive_size, space_validations, spare_cores
 from .schedule import fit_schedule, updates_per_epoch
 
 _IMAGENET_NORMALISATION = {"mean": [123.675, 116.28, 103.53], "std": [58.395, 57.12, 57.375], "bgr_to_rgb": True}
@@ -125,12 +126,17 @@ def fit_run(
     # With `accumulative_counts`, mmengine counts each pass as an iteration.
     per_iteration = processes * batch.images * config.get("micro_batches", 1)
     per_epoch = images and updates_per_epoch(config, images, processes, per_iteration)
+    derive_length(config, images, per_epoch)
     updates, length_row = _fit_length(config, flags.epochs, per_epoch)
+    split = data.splits["train"] if data else None
+    derive_size(config, split)
+    spare_cores(config, processes, on_gpus)
     text, steps = describe_size(config.train_dataloader.dataset, task_of(config))
-    rows = [length_row, *batch_rows, *fit_schedule(config, updates), setting("training size", text, origins_in(steps))]
+    rows = [length_row, *space_validations(config), *batch_rows, *fit_schedule(config, updates)]
+    rows.append(setting("training size", text, origins_in(steps)))
     if pipeline_of(config, "test"):
         rows += preprocessing_settings(config)
-    return batch.total, rows + fit_detection_caps(config, data)
+    return batch.total, rows + derive_anchors(config, split) + fit_detection_caps(config, data)
 
 
 def device_setting(config: Config, device: object, flag: str | None, processes: int) -> Setting:

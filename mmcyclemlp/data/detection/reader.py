@@ -1,6 +1,7 @@
 """Detection data: check the labels of any format, count what the loss will see, and write them for mmdet."""
 
 import dataclasses
+import functools
 import os
 import unicodedata
 from collections import Counter
@@ -109,6 +110,14 @@ def _usable_objects(
     return objects, dropped
 
 
+def _object_sizes(pictures: list[Picture], objects: list[Object]) -> tuple[np.ndarray, np.ndarray]:
+    long_sides = {picture.id: max(picture.width, picture.height) for picture in pictures}
+    single = [found for found in objects if not found.iscrowd]
+    scales = np.array([long_sides[found.image_id] for found in single])
+    sides = np.array([found.bbox for found in single], float)[:, 2:]
+    return sides / scales[:, None], np.array([found.category_id for found in single])
+
+
 def _split(name: str, checked: Checked, classes: list[str], request: Request, filters: dict[str, Any]) -> Split:
     labels, categories = checked.labels, _category_ids(checked.labels, classes)
     objects, dropped = _usable_objects(name, checked, classes, request)
@@ -157,6 +166,7 @@ def _split(name: str, checked: Checked, classes: list[str], request: Request, fi
         {}, len(pictures), counts, checked.images, sample, paths, notes, most, {k: +v for k, v in apart.items()}
     )
     if name == "train":
+        split.object_sizes = functools.partial(_object_sizes, pictures, usable)
         _require_something_to_learn(split, labels.source)
         split.notes += unused_classes(classes, counts)
     elif not counts.total():

@@ -1,0 +1,1 @@
+_base_ = "../_base_/nano_semantic_fpn.py"
