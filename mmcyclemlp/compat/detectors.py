@@ -21,7 +21,7 @@ def _in_float32(values: Any) -> Any:
     return apply_to(values, is_half, Tensor.float)
 
 
-def _widen_outputs(module: nn.Module, inputs: Any, outputs: Any) -> Any:
+def widen_outputs(module: nn.Module, inputs: Any, outputs: Any) -> Any:
     return _in_float32(outputs)
 
 
@@ -88,7 +88,7 @@ def protect_geometry(model: nn.Module) -> None:
     """mmdet makes anchors, boxes and RoIs in the type of the maps. In bfloat16, their edges would snap to 8 pixels."""
     for module in model.modules():
         if isinstance(module, BaseDenseHead | BBoxHead | FCNMaskHead):
-            module.register_forward_hook(_widen_outputs)
+            module.register_forward_hook(widen_outputs)
         elif isinstance(module, BaseRoIExtractor):
             module.register_forward_pre_hook(_widen_inputs)
         assigners = [getattr(module, "assigner", None), getattr(module, "bbox_assigner", None)]

@@ -89,6 +89,13 @@ def parts_unless_hooked(module: nn.Module) -> tuple[dict[str, Any], dict[str, An
     return module._parameters, module._modules
 
 
+def is_hooked(module: nn.Module, *harmless: Any) -> bool:
+    """Whether a forward pass must call ``module``, for hooks other than the ``harmless`` ones."""
+    if MISSING or has_global_hooks() or "forward" in module.__dict__:
+        return True
+    return any(hook not in harmless for hook in (*module._forward_hooks.values(), *module._forward_pre_hooks.values()))
+
+
 def dispatch_mode_class() -> Any:
     from torch.utils._python_dispatch import TorchDispatchMode
 

@@ -1,14 +1,57 @@
 """Faster subclasses of mmdet's parts. See ``speed_up.py``."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from mmcv.ops import RoIAlign
-from mmdet.models import FCNMaskHead, FocalLoss
+from mmdet.models import FCNMaskHead, FocalLoss, RetinaHead
 from torch import Tensor
 
+from ..compat.detectors import widen_outputs
+from ..compat.torch_internals import is_hooked
 from ..ops import heads
+from .convolutions import run_tower
 from .masks import code_from_boxes, code_on_device
+
+_ROUNDING_MARGIN = 1 - 1e-6  # The stock head may round a sigmoid the other way.
+
+
+class CandidatesRetinaHead(RetinaHead):
+    """On the CPU, computes boxes and scores only where a logit is high enough to become a candidate."""
+
+    def _has_candidates(self, logits: Tensor) -> Tensor:
+        """(N, H, W): the places of all anchors that pass the score threshold and are among their level's best."""
+        best = logits.permute(0, 2, 3, 1).amax(3).float().sigmoid()
+        floor, count = best.new_tensor(self.test_cfg.get("score_thr", 0)), self.test_cfg.get("nms_pre", -1)
+        if 0 < count < best[0].numel():
+            floor = best.flatten(1).topk(count).values[:, -1, None, None].maximum(floor)
+        return ~(best < floor * _ROUNDING_MARGIN)
+
+    def predict(self, x: Sequence[Tensor], batch_data_samples: Any, rescale: bool = False) -> list[Any]:
+        is_sigmoid = self.use_sigmoid_cls and not getattr(self.loss_cls, "custom_cls_channels", False)
+        is_ours = heads.has_kernels(x[0]) and heads.is_inference(*x) and not is_hooked(self, widen_outputs)
+        if not (is_sigmoid and is_ours):
+            return super().predict(x, batch_data_samples, rescale)
+        logits = run_tower([*self.cls_convs, self.retina_cls], x)
+        wanted = [self._has_candidates(level) for level in logits]
+        deltas = run_tower([*self.reg_convs, self.retina_reg], x, wanted)
+        priors = self.prior_generator.grid_priors([level.shape[2:] for level in logits], device="cpu")
+        results = []
+        for image, sample in enumerate(batch_data_samples):
+            places = [mask[image].flatten().nonzero()[:, 0] for mask in wanted]
+            # Those places stand in one column, as a map of their own.
+            columns = [
+                [level[image].flatten(1).T[at].T[..., None].float() for level, at in zip(maps, places, strict=True)]
+                for maps in (logits, deltas)
+            ]
+            anchors = [
+                level[(at[:, None] * self.num_base_priors + torch.arange(self.num_base_priors)).flatten()]
+                for level, at in zip(priors, places, strict=True)
+            ]
+            no_factors = [None] * len(places)
+            results.append(self._predict_by_feat_single(*columns, no_factors, anchors, sample.metainfo, None, rescale))
+        return results
 
 
 class ChannelsLastMaskHead(FCNMaskHead):
@@ -79,6 +122,7 @@ class LeanFocalLoss(FocalLoss):
 
 
 SUBCLASSES: dict[type, type] = {
+    RetinaHead: CandidatesRetinaHead,
     RoIAlign: ChannelsLastRoIAlign,
     FCNMaskHead: ChannelsLastMaskHead,
     FocalLoss: LeanFocalLoss,

@@ -1,5 +1,6 @@
 """Faster subclasses of mmseg's parts. See ``speed_up.py``."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -50,7 +51,11 @@ class SmallScoresFPNHead(SmallScoresHead, FPNHead):
 
 
 class SmallScoresUPerHead(SmallScoresHead, UPerHead):
-    pass
+    def psp_forward(self, inputs: Sequence[Tensor]) -> Tensor:
+        """Pooling to one pixel loses the channels-last layout, which the large convolutions after it need."""
+        out = super().psp_forward(inputs)
+        is_channels_last = inputs[-1].is_contiguous(memory_format=torch.channels_last)
+        return out.contiguous(memory_format=torch.channels_last) if is_channels_last else out
 
 
 class SmallScoresFCNHead(SmallScoresHead, FCNHead):

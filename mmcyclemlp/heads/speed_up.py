@@ -3,23 +3,14 @@
 import importlib
 import sys
 
+from mmcv.cnn import ConvModule
 from torch import Tensor, nn
 
-from ..compat.convolutions import GuardedConv2d
 from ..compat.repairs import repair
 from ..ops import heads
+from .convolutions import FastConv2d, FusedConvModule, is_plain
 
 _WIDE_INPUTS = 8192  # A box head's first layer has more, and no layer of our backbones does.
-
-
-def _is_plain_3x3(conv: nn.Conv2d) -> bool:
-    geometry = (conv.kernel_size, conv.stride, conv.padding, conv.dilation, conv.groups, conv.padding_mode)
-    return geometry == ((3, 3), (1, 1), (1, 1), (1, 1), 1, "zeros")
-
-
-class WinogradConv2d(GuardedConv2d):
-    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        return heads.conv3x3(input, weight, bias) if _is_plain_3x3(self) else super()._conv_forward(input, weight, bias)
 
 
 class WideLinear(nn.Linear):
@@ -33,7 +24,7 @@ def prepare_heads(model: nn.Module, fast: bool = True, lean_outputs: bool = True
     With ``lean_outputs``, instance masks come out run-length coded, and a segmenter returns no ``seg_logits``.
     """
     repair(model)
-    subclasses: dict[type, type] = {}
+    subclasses: dict[type, type] = {ConvModule: FusedConvModule}
     for library, ours in (("mmdet.models", ".detection"), ("mmseg.models", ".segmentation")):
         if library in sys.modules:  # Importing one that the model does not use would cost seconds.
             parts = importlib.import_module(ours, __package__)
@@ -41,8 +32,8 @@ def prepare_heads(model: nn.Module, fast: bool = True, lean_outputs: bool = True
     for module in model.modules() if fast else ():
         if type(module) is nn.Linear and module.in_features > _WIDE_INPUTS:
             module.__class__ = WideLinear
-        elif type(module) is nn.Conv2d and _is_plain_3x3(module):
-            module.__class__ = WinogradConv2d
+        elif type(module) is nn.Conv2d and (is_plain(module, 3) or is_plain(module, 1)):
+            module.__class__ = FastConv2d
         else:
             module.__class__ = subclasses.get(type(module), type(module))
     return model

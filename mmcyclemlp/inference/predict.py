@@ -19,6 +19,7 @@ from ..config.settings import lookup
 from ..data.images import read_image
 from ..data.labels import Labels
 from ..errors import InputError
+from ..ops import heads
 
 Source = str | Path | np.ndarray
 _KEEP_SIZE = {"type": "Resize", "scale_factor": 1.0}
@@ -77,7 +78,8 @@ def _read_ahead(read: Callable[[Any], Any], sources: Iterable[Any]) -> Iterator[
 
 @torch.inference_mode()
 def _run_batch(model: Any, samples: list[dict[str, Any]]) -> list[Labels]:
-    outputs = model.test_step(pseudo_collate(samples))
+    with heads.recycling(next(model.parameters())):
+        outputs = model.test_step(pseudo_collate(samples))
     return [Labels.from_prediction(output.to_dict(), model.dataset_meta["classes"]) for output in outputs]
 
 

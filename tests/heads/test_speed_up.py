@@ -48,6 +48,57 @@ def test_losses_and_gradients_equal_the_stock_models(family, monkeypatch):
 
 
 @pytest.mark.lane
+@pytest.mark.parametrize("norm", [None, "BN", "GN"])
+@pytest.mark.parametrize(("passing", "nms_pre"), [(0, 1000), (12, 1000), (3000, 20), (3000, 1000)])
+def test_retinanets_detections_equal_the_stock_ones(passing, nms_pre, norm, monkeypatch):
+    monkeypatch.setattr(winograd, "is_faster", lambda *_: panels.size() > 0)
+    config, _, options = SHORT_RUNS["retinanet"]
+    norm_cfg = norm and {"type": norm} | ({"num_groups": 2} if norm == "GN" else {})
+    head = {"model.bbox_head.stacked_convs": 3, "model.bbox_head.norm_cfg": norm_cfg, "model.test_cfg.nms_pre": nms_pre}
+    stock = randomised(build_model(configure(config, options | head)))
+    images, labels = torch.randn(2, 3, 256, 320), random_labels("det", (2, 256, 320), "cpu")
+    with torch.no_grad():
+        stock(images)  # This moves BatchNorm's statistics.
+        stock.bbox_head.retina_cls.weight /= stock.eval()(images)[0][0].std()  # Or the best scores would tie at 1.
+        best = torch.cat([level.flatten() for level in stock(images)[0]]).topk(passing + 1).values
+        stock.bbox_head.retina_cls.bias -= best[-2:].mean() + (passing == 0)
+        stock.bbox_head.test_cfg.score_thr = 0.5
+        found = prepare_heads(copy.deepcopy(stock)).predict(images, copy.deepcopy(labels))
+        expected = stock.predict(images, labels)
+    assert any(len(sample.pred_instances) for sample in expected) == (passing > 0)
+    for ours, theirs in zip(found, expected, strict=True):
+        assert torch.equal(ours.pred_instances.labels, theirs.pred_instances.labels)
+        assert_close(ours.pred_instances.scores, theirs.pred_instances.scores, 1e-4)
+        assert_close(ours.pred_instances.bboxes, theirs.pred_instances.bboxes, 1e-4)
+
+
+@pytest.mark.parametrize("part", ["", "cls_convs.0", "reg_convs.0.activate", "retina_reg"])
+def test_a_hook_inside_a_head_is_called(part, monkeypatch):
+    monkeypatch.setattr(winograd, "is_faster", lambda *_: panels.size() > 0)
+    config, _, options = SHORT_RUNS["retinanet"]
+    model, calls = prepare_heads(build_model(configure(config, options))).eval(), []
+    model.bbox_head.get_submodule(part).register_forward_hook(lambda *_: calls.append(1))
+    with torch.no_grad():
+        model.predict(torch.randn(1, 3, 64, 96), random_labels("det", (1, 64, 96), "cpu"))
+    assert len(calls) == (5 if part else 1)
+
+
+@pytest.mark.parametrize("family", ["fpn", "upernet"])
+def test_a_segmenters_scores_equal_the_stock_ones(family, monkeypatch):
+    monkeypatch.setattr(winograd, "is_faster", lambda *_: panels.size() > 0)
+    config, _, options = SHORT_RUNS[family]
+    stock, images = randomised(build_model(configure(config, options))), torch.randn(2, 3, 64, 96)
+    with torch.no_grad():
+        stock(images)
+        ours = prepare_heads(copy.deepcopy(stock.eval()))
+        with torch.profiler.profile() as profile:
+            found = ours(images)
+        assert_close(found, stock.double()(images.double()), 1e-4)
+    names = [event.name for event in profile.events()]
+    assert names.count("mmcyclemlp_cpp::winograd_conv") == (panels.size() > 0) * {"fpn": 11, "upernet": 4}[family]
+
+
+@pytest.mark.lane
 @pytest.mark.parametrize("ignored", [0.3, 1.0])
 @pytest.mark.parametrize(
     "loss",

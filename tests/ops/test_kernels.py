@@ -116,7 +116,7 @@ def test_patch_conv_matches_convolution(shape, window, stride, padding, monkeypa
     monkeypatch.setattr(scratch, "_TILE_VALUES_PER_THREAD", 0)
     leaves = [torch.randn(size, requires_grad=True) for size in (shape, (11, shape[3], window, window), (11,))]
     exact = [leaf.detach().double().requires_grad_() for leaf in leaves]
-    found = patches.patch_conv(*leaves, stride, padding)
+    found = patches.patch_conv(*leaves, stride, padding, False)
     expected = F.conv2d(exact[0].permute(0, 3, 1, 2), *exact[1:], stride, padding).permute(0, 2, 3, 1)
     upstream = torch.randn_like(found)
     assert_close(found, expected, 1e-5)
@@ -223,7 +223,7 @@ def test_opcheck():
     wide = [leaf(1, 20, 20, 130), leaf(130), leaf(130), leaf(9, 130), leaf(9), leaf(130, 9), leaf(130)]
     on_panels = [
         (winograd.conv3x3, (x, leaf(7, 6, 3, 3), leaf(7))),
-        (patches.patch_conv, (x, leaf(7, 6, 3, 3), leaf(7), 2, 1)),
+        (patches.patch_conv, (x, leaf(7, 6, 3, 3), leaf(7), 2, 1, False)),
         (mlp.norm_mlp, (*wide, 1e-5, True, True)),
     ]
     for op, sample in [*samples.items(), *(on_panels if panels.size() else [])]:
@@ -246,6 +246,54 @@ def test_winograd_matches_convolution(shape, outputs, threads):
         strict=True,
     ):
         assert_close(a, b, 3e-5)
+
+
+@pytest.mark.skipif(not panels.size(), reason="this needs oneDNN on x86")
+@pytest.mark.parametrize("is_sparse", [False, True])
+def test_winograd_takes_a_pyramid_with_its_norm_and_relu(is_sparse, threads):
+    maps = [torch.randn(2, *size, 19) for size in ((45, 38), (9, 10), (1, 2))]
+    weight, scale, bias = torch.randn(70, 19, 3, 3), torch.randn(70), torch.randn(70)
+    wanted = [torch.rand(x.shape[:3]) < (0.05 if is_sparse else 1) for x in maps]
+    results = winograd.convolve(maps, weight, winograd.Epilogue(scale, bias, relu=True), wanted if is_sparse else ())
+    for x, mask, found in zip(maps, wanted, results, strict=True):
+        product = F.conv2d(x.double().permute(0, 3, 1, 2), weight.double(), padding=1).permute(0, 2, 3, 1)
+        assert_close(found[mask], (product * scale + bias).relu()[mask], 3e-5)
+    assert (results[0] == 0).all(3).any() == is_sparse
+
+
+@pytest.mark.skipif(not panels.size(), reason="this needs oneDNN on x86")
+def test_a_relu_in_the_convolution_passes_nan_on():
+    x = torch.full((1, 4, 4, 3), torch.nan)
+    assert winograd.convolve([x], torch.ones(5, 3, 3, 3), winograd.Epilogue(relu=True))[0].isnan().all()
+
+
+@pytest.mark.skipif(not panels.size(), reason="this needs oneDNN on x86")
+@pytest.mark.parametrize("size", [(2, 29, 31, 70), (3, 13, 8, 40), (2, 9, 9, 390)])
+@pytest.mark.parametrize("name", ["mixer", "mlp", "patches"])
+def test_gradients_under_autocast_are_as_good_as_bfloat16(name, size, threads):
+    channels = size[3]
+    row, square, offsets = (channels,), (channels, channels), list(offsets_for(channels, 3))
+    function, shapes = {
+        "mixer": (
+            lambda x, *p: op("norm_mixer", x, Layer(*p[:2]), Mixer.from_tensors(p[2:], offsets), 1e-5, True),
+            [row, row, *[square, row] * 4, (5, channels), (5,), (3 * channels, 5), (3 * channels,)],
+        ),
+        "mlp": (lambda x, *p: norm_mlp(x, p, True), cases(*size, 3)["mlp"][1][1:]),
+        "patches": (lambda x, *p: op("patch_conv", x, Layer(*p), 2, 1), [(11, channels, 3, 3), (11,)]),
+    }[name]
+    leaves = [(torch.randn(s) / (s[1] ** 0.5 if len(s) == 2 else 1)).requires_grad_() for s in (size, *shapes)]
+    exact = [leaf.detach().double().requires_grad_() for leaf in leaves]
+    for slot in range(4):  # Whatever a product reads past the end of its operands must not matter.
+        scratch.scratch(slot, torch.empty(0, dtype=torch.bfloat16), 1 << 20).fill_(torch.nan)
+    with torch.autocast("cpu"):
+        found = function(*leaves)
+    with ops.backend("reference"):
+        expected = function(*exact)
+    upstream = torch.randn_like(found)
+    grads = torch.autograd.grad(found, leaves, upstream), torch.autograd.grad(expected, exact, upstream.double())
+    errors = [float((a - b).norm() / b.norm()) for a, b in zip(*grads, strict=True)]
+    assert all(error < 2e-2 for error in errors), errors
+    assert (errors[0] > 1e-4) == products.cpu_multiplies(torch.bfloat16)
 
 
 @pytest.mark.parametrize("sampling_ratio", [0, 2])

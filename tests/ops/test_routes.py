@@ -9,6 +9,7 @@ from torch import nn
 from mmcyclemlp import ops
 from mmcyclemlp.compat import torch_internals
 from mmcyclemlp.models import CycleMLP
+from mmcyclemlp.ops import heads
 from mmcyclemlp.ops.cpu import panels
 
 from ..helpers import run
@@ -19,7 +20,7 @@ MODES = {
     "training": (True, False, PANELS | {"panel_mlp_backward"}),
     "inference": (False, False, PANELS),
     "inference under autocast": (False, True, PANELS),
-    "training under autocast": (True, True, {"norm", "gather", "gelu", "gelu_backward"}),
+    "training under autocast": (True, True, PANELS | {"panel_mlp_backward"}),
 }
 
 
@@ -97,6 +98,19 @@ info.restype = Info
 before, tensor = info().mapped_bytes, torch.empty(25 << 20, dtype=torch.uint8)
 print(info().mapped_bytes - before >= tensor.numel())
 """
+
+
+def test_freed_memory_is_reused_only_inside_the_block():
+    def is_reused():
+        torch.empty(41 << 20, dtype=torch.uint8).fill_(7)
+        return bool(torch.empty(40 << 20, dtype=torch.uint8)[1 << 20] == 7)
+
+    with heads.recycling(torch.zeros(1)):
+        assert is_reused()
+        survivor = torch.ones(1 << 20).to_mkldnn()  # oneDNN frees by pointer alone.
+    assert survivor.to_dense().sum() == 1 << 20
+    del survivor
+    assert not torch.ops.mmcyclemlp_cpp.recycle_tensors(False)
 
 
 def test_loading_the_kernels_leaves_the_allocator_alone():

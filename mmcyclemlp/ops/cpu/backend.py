@@ -21,10 +21,8 @@ linear, layer_norm = composed.linear, composed.layer_norm
 
 
 def _runs_on_panels(x: Tensor, tensors: Sequence[Tensor | None]) -> bool:
-    """Under autocast, panels keep float32 tensors and round a product's operands themselves, but only forward."""
-    if not is_plain(x, *tensors) or (is_any_autocast_enabled() and is_recorded(x, *tensors)):
-        return False
-    return panels.can_take(x.numel() // x.shape[-1], x, *tensors)
+    """Under autocast, panels keep float32 tensors and round a product's operands themselves."""
+    return is_plain(x, *tensors) and panels.can_take(x.numel() // x.shape[-1], x, *tensors)
 
 
 def norm_mixer(x: Tensor, norm: Layer, mixer: Mixer, eps: float, add_input: bool) -> Tensor:
@@ -47,9 +45,6 @@ def shift(x: Tensor, offsets: Tensor) -> Tensor:
 
 
 def patch_conv(x: Tensor, layer: Layer, stride: int, padding: int) -> Tensor:
-    if patches.can_take(x, *layer, stride, padding):
-        if not is_any_autocast_enabled():
-            return call(patches.patch_conv, x, *layer, stride, padding)
-        if _runs_on_panels(x, layer):
-            return patches.patch_conv.kernel(x, *layer, stride, padding)
+    if patches.can_take(x, *layer, stride, padding) and (is_plain(x, *layer) or not is_any_autocast_enabled()):
+        return call(patches.patch_conv, x, *layer, stride, padding, is_plain(x) and panels.uses_bfloat16())
     return reference.patch_conv(x, layer, stride, padding)

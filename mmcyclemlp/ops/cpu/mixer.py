@@ -27,7 +27,7 @@ def norm_mixer(
     x: Tensor, tensors: Sequence[Any], offsets: Sequence[Tensor | None], eps: float, add_input: bool, fold: bool
 ) -> Tensor:
     """``reference.norm_mixer``. ``tensors`` are the norm's weight and bias, and then ``Mixer.tensors()``."""
-    settings = _Settings(taps.of_branches(offsets, x.shape[3]), eps, add_input, fold, panels.in_bfloat16())
+    settings = _Settings(taps.of_branches(offsets, x.shape[3]), eps, add_input, fold, panels.uses_bfloat16())
     return _MIXER.run(settings, x, tensors)
 
 
@@ -48,7 +48,9 @@ def _backward(
     settings: _Settings, x: Tensor, tensors: Sequence[Any], saved: Sequence[Tensor], grad: Tensor, train_weights: bool
 ) -> list[Tensor | None]:
     with torch.inference_mode(False), torch.no_grad():  # Part of the work is autograd's.
-        backward = MixerBackward(grad, settings.taps, *_named(settings, tensors), settings.fold, *saved)
+        backward = MixerBackward(
+            grad, settings.taps, *_named(settings, tensors), settings.fold, settings.in_bfloat16, *saved
+        )
         return backward.gradients(x, settings.eps, settings.add_input, train_weights)
 
 

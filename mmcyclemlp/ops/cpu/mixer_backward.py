@@ -5,6 +5,7 @@ and then the projection. The gradient of those matrices gives those of the gates
 output is needed.
 """
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -27,9 +28,19 @@ class MixerBackward:
     """One backward pass. ``saved`` holds the folded matrices if ``fold``, or else the projection's input."""
 
     def __init__(
-        self, grad: Tensor, taps: MergedTaps, norm: Layer, mixer: Mixer, fold: bool, means: Tensor, saved: Tensor
+        self,
+        grad: Tensor,
+        taps: MergedTaps,
+        norm: Layer,
+        mixer: Mixer,
+        fold: bool,
+        in_bfloat16: bool,
+        means: Tensor,
+        saved: Tensor,
     ) -> None:
         self.grad, self.taps, self.norm, self.fold, self.saved = grad, taps, norm, fold, saved
+        self.linear = functools.partial(panels.linear, in_bfloat16=in_bfloat16)
+        self.transposed_product = functools.partial(panels.transposed_product, in_bfloat16=in_bfloat16)
         self.projection, self.gated, self.channels = mixer.projection.weight, bool(mixer.gate), grad.shape[-1]
         self.weights = grad.new_empty(len(mixer.branches), self.channels, self.channels)
         for branch, transposed in zip(mixer.branches, self.weights, strict=True):
@@ -37,7 +48,7 @@ class MixerBackward:
         # The gradient of the product's result.
         self.upstream = grad
         if not fold:
-            self.upstream = panels.linear(grad, None, self.projection.T[None], None, None, grad.new_empty(grad.shape))
+            self.upstream = self.linear(grad, None, self.projection.T[None], None, None, grad.new_empty(grad.shape))
         self.leaves = Mixer.from_tensors([_leaf(tensor) for tensor in mixer.tensors()], mixer.offsets)
         self.means = _leaf(means)
         self.gates_and_bias = self._gates_and_bias()
@@ -92,19 +103,19 @@ class MixerBackward:
             for rows in tiles(pixels, pixels if len(gates) > 1 else tile_rows(width)):
                 shifted = scratch(0, normed, len(gates), rows.stop - rows.start, width)
                 self.taps.spread(normed, images.start * pixels + rows.start, shifted.flatten(0, 1))
-                panels.transposed_product(shifted, upstream[images, rows], total, add=rows.start > 0)
+                self.transposed_product(shifted, upstream[images, rows], total, add=rows.start > 0)
             if self.fold and train_weights:
                 matrices = self._matrices(gates).flatten(0, 1)
-                panels.transposed_product(total.flatten(0, 1), matrices, projection_grad, add=True)
+                self.transposed_product(total.flatten(0, 1), matrices, projection_grad, add=True)
             if self.fold:
-                total = panels.linear(total, None, self.projection.T[None], None, None, scratch(0, total, *total.shape))
+                total = self.linear(total, None, self.projection.T[None], None, None, scratch(0, total, *total.shape))
             sums = gates.new_zeros(_CHUNKS, *gates.shape)
             _library.gated_weights_backward.default(
                 total, self.weights, gates, self.taps.tap_indices, weight_grad, sums
             )
             gate_grads.append(sums.sum(0))
         if train_weights and not self.fold:
-            panels.transposed_product(self.grad.flatten(0, 2), self.saved, projection_grad)
+            self.transposed_product(self.grad.flatten(0, 2), self.saved, projection_grad)
         return torch.cat(gate_grads), [projection_grad, *panels.dense_matrices(weight_grad.mT)]
 
     def _write_normed_grad(self, out: Tensor) -> None:
@@ -115,7 +126,7 @@ class MixerBackward:
             groups = images if self.gated else slice(None)
             matrices = self.saved[groups].mT if self.fold else self._matrices(self.gates[groups])
             tile = scratch(0, out, images.stop - images.start, height, width, self.taps.count)
-            panels.linear(self.upstream[images], None, matrices, None if bias is None else bias[images], None, tile)
+            self.linear(self.upstream[images], None, matrices, None if bias is None else bias[images], None, tile)
             self.taps.collect(tile, out[images])
 
 

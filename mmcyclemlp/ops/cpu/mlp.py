@@ -23,7 +23,7 @@ class _Settings(NamedTuple):
 
 def norm_mlp(x: Tensor, tensors: Sequence[Any], eps: float, add_input: bool) -> Tensor:
     """``reference.norm_mlp``. ``tensors`` are the weights and biases of the norm and the two layers."""
-    return _MLP.run(_Settings(eps, add_input, panels.in_bfloat16()), x, tensors)
+    return _MLP.run(_Settings(eps, add_input, panels.uses_bfloat16()), x, tensors)
 
 
 def _forward(settings: _Settings, x: Tensor, tensors: Sequence[Tensor], for_backward: bool) -> tuple[Tensor, list[Any]]:
@@ -41,19 +41,23 @@ def _backward(
     grad: Tensor,
     train_weights: bool,
 ) -> list[Tensor | None]:
-    x, grad, (hidden,), (eps, add_input, _) = maps.flatten(0, -2), grad.flatten(0, -2), saved, settings
+    x, grad, (hidden,), (eps, add_input, in_bfloat16) = maps.flatten(0, -2), grad.flatten(0, -2), saved, settings
     gain, shift, weight1, bias1, weight2, _ = tensors
     operands = [gain, shift, weight1, bias1, panels.dense_matrices(weight1.T), panels.dense_matrices(weight2.T)]
     (width, channels), size = weight1.shape, panels.size()
     count = -(-len(x) // size)
     input_grad, sums = x.new_empty(x.shape), x.new_empty(count, 2 * channels + width)
     weight1_grad, transposed_grad = x.new_empty(weight1.shape), scratch(3, x, 1, *weight2.T.shape)
-    for run in tiles(count, max(1, tile_rows(2 * width) // size)):
+    operand = x.new_empty(0, dtype=torch.bfloat16 if in_bfloat16 else x.dtype)
+    for run in tiles(count, max(1, tile_rows(width * operand.element_size() // 2) // size)):
         rows = slice(run.start * size, run.stop * size)
         source, upstream = x[rows], grad[rows]
         normed = scratch(0, x, *source.shape)
         # The gap keeps the rows from falling into the same cache sets.
-        activations, hidden_grad = (scratch(slot, x, width, rows.stop - rows.start + CACHE_LINE) for slot in (1, 2))
+        length = rows.stop - rows.start + CACHE_LINE * 4 // operand.element_size()
+        activations, hidden_grad = (scratch(slot, operand, width, length) for slot in (1, 2))
+        if in_bfloat16:  # Products read on to the end of the last panel.
+            activations[:, len(source) :] = hidden_grad[:, len(source) :] = 0
         outputs = [input_grad[rows], normed, activations, hidden_grad, sums[run]]
         product = None if hidden is None else hidden[run]
         _library.panel_mlp_backward.default(upstream, source, operands, eps, add_input, product, outputs)

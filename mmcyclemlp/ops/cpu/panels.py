@@ -39,7 +39,7 @@ def can_take(pixels: int, *tensors: Tensor | None) -> bool:
     return pixels >= _fewest_pixels()
 
 
-def in_bfloat16() -> bool:
+def uses_bfloat16() -> bool:
     """Whether products round their operands to bfloat16 now. Without the instructions, float32 is faster."""
     asked = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") == torch.bfloat16
     return asked and cpu_multiplies(torch.bfloat16)
@@ -67,16 +67,21 @@ def linear(
     residual: Tensor | None,
     out: Tensor,
     stride: int = 1,
+    in_bfloat16: bool = False,
 ) -> Tensor:
     """The product of ``csrc/panel_linear.h``, into ``out``."""
     layer = dense_matrices(weight), *dense(bias, residual)
-    _library.panel_linear.default(x.contiguous(), table, stride, *layer, in_bfloat16(), out)
+    _library.panel_linear.default(x.contiguous(), table, stride, *layer, in_bfloat16, out)
     return out
 
 
-def transposed_product(left: Tensor, right: Tensor, out: Tensor, *, add: bool = False) -> None:
+def transposed_product(
+    left: Tensor, right: Tensor, out: Tensor, *, add: bool = False, in_bfloat16: bool = False
+) -> None:
     """Write ``left.mT @ right`` to ``out``, or ``add`` it. All are matrices, or batches of them."""
-    if prefers_onednn():
-        _library.transposed_product.default(*(t if t.ndim == 3 else t[None] for t in (left, right)), add, out)
+    if prefers_onednn() or in_bfloat16:
+        _library.transposed_product.default(
+            *(t if t.ndim == 3 else t[None] for t in (left, right)), add, in_bfloat16, out
+        )
     else:  # MKL reads a transposed operand in place.
         multiply(left.mT, right, out, add=add)

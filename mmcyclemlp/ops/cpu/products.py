@@ -31,6 +31,12 @@ def cpu_multiplies(dtype: torch.dtype) -> bool:
     return torch.backends.mkldnn.is_available() and onednn_multiplies(dtype)
 
 
+@functools.cache
+def has_matrix_units() -> bool:
+    """Whether this CPU has Intel's AMX, whose bfloat16 products are many times as fast as float32's."""
+    return hasattr(torch.cpu, "get_capabilities") and bool(torch.cpu.get_capabilities().get("amx_bf16"))
+
+
 def _in_onednn(a: Tensor, b: Tensor) -> Tensor:
     # oneDNN takes either layout of its right operand, but copies a transposed left one: copy the smaller.
     if not a.is_contiguous() and b.numel() < a.numel():

@@ -44,7 +44,7 @@ def shift_linear(
     out = _empty_output(x, offsets, weight, bias, residual)
     if panels.can_take(x.shape[:-1].numel(), x, weight, bias, residual):
         table = None if offsets is None else tap_tables.of_offsets(offsets).table
-        return panels.linear(x, table, weight[None], bias, residual, out)
+        return panels.linear(x, table, weight[None], bias, residual, out, in_bfloat16=panels.uses_bfloat16())
     flat_residual = None if residual is None else as_rows(residual)
     for rows, operand in _operands(x, offsets):
         tile = as_rows(out)[rows]

@@ -8,7 +8,7 @@
 #include "gelu.h"
 #include "heads/resized_scores.h"
 #include "heads/roi_align.h"
-#include "heads/winograd.h"
+#include "heads/winograd_conv.h"
 #include "norm.h"
 #include "panel_linear.h"
 #include "panel_mixer.h"
@@ -18,6 +18,9 @@
 TORCH_LIBRARY(mmcyclemlp_cpp, m) {
   using namespace mmcyclemlp;
   const auto define = [&](const char* schema, auto* kernel) { m.def(schema, torch::dispatch(c10::kCPU, kernel)); };
+
+  // recycler.h
+  m.def("recycle_tensors(bool on) -> bool", recycle_tensors);
 
   // shift.h
   define("gather(Tensor x, Tensor taps, int stride, int[] size, int start, Tensor(a!) out) -> ()", gather);
@@ -37,7 +40,8 @@ TORCH_LIBRARY(mmcyclemlp_cpp, m) {
   // panels.h
   define("transposed_copy(Tensor matrices, Tensor(a!) out) -> ()", transposed_copy);
   define("panel_product(Tensor left, Tensor right, bool add, Tensor(a!) out) -> ()", panel_product);
-  define("transposed_product(Tensor left, Tensor right, bool add, Tensor(a!) out) -> ()", transposed_product);
+  define("transposed_product(Tensor left, Tensor right, bool add, bool in_bfloat16, Tensor(a!) out) -> ()",
+         transposed_product);
 
   // panel_linear.h
   define(
@@ -71,11 +75,13 @@ TORCH_LIBRARY(mmcyclemlp_cpp, m) {
   // winograd.h
   define("winograd_input(Tensor map, int start, Tensor(a!) planes) -> ()", to_planes<InputTransform>);
   define("winograd_output_adjoint(Tensor map, int start, Tensor(a!) planes) -> ()", to_planes<OutputAdjoint>);
-  define("winograd_filters(Tensor map, int start, Tensor(a!) planes) -> ()", to_planes<FilterTransform>);
-  define("winograd_products(Tensor planes, Tensor filters, Tensor(a!) out) -> ()", plane_products);
-  define("winograd_output(Tensor planes, Tensor? bias, int start, Tensor(a!) map) -> ()", from_planes<OutputTransform>);
-  define("winograd_filters_adjoint(Tensor planes, Tensor? bias, int start, Tensor(a!) map) -> ()",
-         from_planes<FilterAdjoint>);
+  define("winograd_filters_adjoint(Tensor planes, Tensor(a!) filters) -> ()", filters_from_planes);
+
+  // winograd_conv.h
+  define(
+      "winograd_conv(Tensor[] maps, Tensor weight, Tensor? scale, Tensor? bias, bool relu, Tensor[] wanted) "
+      "-> Tensor[]",
+      winograd_conv);
 
   // resized_scores.h
   define("resized_labels(Tensor scores, Tensor rows, Tensor columns, Tensor(a!) out) -> ()", resized_labels);

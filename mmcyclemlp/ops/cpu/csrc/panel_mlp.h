@@ -55,7 +55,7 @@ struct MlpBackwardOutputs {
 
   const Tensor& input_grad;   // (pixels, C)
   const Tensor& normed;       // (pixels, C): the norm's output.
-  const Tensor& activations;  // (H, at least panels * PANEL): the GELU's output.
+  const Tensor& activations;  // (H, at least panels * PANEL): the GELU's output, in the products' type.
   const Tensor& hidden_grad;  // Of the same shape: the gradient of the GELU's input.
   const Tensor& sums;  // (panels, 2 C + H): each panel's share of the gradients of norm_weight, norm_bias and bias1.
 };
@@ -145,15 +145,15 @@ inline Tensor panel_mlp(at::TensorList layer_list, double eps, bool add_input, b
 
 // Multiplies the (H, width) panel `grad` by the GELU's derivative at product + bias, in place. Copies the result to
 // `hidden_grad` and the GELU's value to `activations`, whose rows are `stride` apart.
-NOINLINE FLATTEN inline void panel_gelu_backward(float* grad, const float* product, const float* bias, int64_t H,
-                                                 int64_t width, float* activations, float* hidden_grad,
-                                                 int64_t stride) {
+template <typename T>
+NOINLINE FLATTEN void panel_gelu_backward(float* grad, const float* product, const float* bias, int64_t H,
+                                          int64_t width, T* activations, T* hidden_grad, int64_t stride) {
   constexpr int64_t ROWS_AHEAD = 6;
   int64_t row = 0;
   int64_t column = 0;
   for (int64_t i = 0; row < H; i += LANES) {
     // These rows lie too far apart for the processor to fetch them ahead by itself.
-    for (float* matrix : {activations, hidden_grad}) {
+    for (T* matrix : {activations, hidden_grad}) {
       __builtin_prefetch(matrix + (row + ROWS_AHEAD) * stride + column, 1);
     }
     const auto z = load(product + i, LANES) + Vec<float>(bias[row]);
@@ -175,21 +175,23 @@ inline void panel_mlp_backward(const Tensor& grad, const Tensor& x, at::TensorLi
                                bool add_input, const MaybeTensor& hidden, at::TensorList output_list) {
   const MlpBackwardLayers layers(layer_list);
   const MlpBackwardOutputs outputs(output_list);
-  const FirstHalf first_half(x, layers, eps, /*in_bfloat16=*/false);
+  const bool in_bfloat16 = outputs.activations.scalar_type() == at::kBFloat16;
+  const FirstHalf first_half(x, layers, eps, in_bfloat16);
   const int64_t pixels = first_half.pixels;
   const int64_t C = first_half.C;
   const int64_t H = first_half.H;
   const int64_t O = add_input ? C : grad.size(1);
-  const Weights transposed_weight1(layers.transposed_weight1, 1, C, H, /*in_bfloat16=*/false);
-  const Weights transposed_weight2(layers.transposed_weight2, 1, H, O, /*in_bfloat16=*/false);
+  const Weights transposed_weight1(layers.transposed_weight1, 1, C, H, in_bfloat16);
+  const Weights transposed_weight2(layers.transposed_weight2, 1, H, O, in_bfloat16);
   const float* grad_data = dense<const float>(grad, pixels * O);
   const float* saved = dense_or_null(hidden, first_half.panels * H * PANEL);
   float* input_grad = dense<float>(outputs.input_grad, pixels * C);
   float* normed = dense<float>(outputs.normed, pixels * C);
   const int64_t stride = outputs.activations.size(1);
   TORCH_CHECK(stride >= first_half.panels * PANEL);
-  float* activations = dense<float>(outputs.activations, H * stride);
-  float* hidden_grad = dense<float>(outputs.hidden_grad, H * stride);
+  for (const Tensor& matrix : {outputs.activations, outputs.hidden_grad}) {
+    TORCH_CHECK(matrix.is_contiguous() && matrix.numel() == H * stride);
+  }
   float* sums = dense<float>(outputs.sums, first_half.panels * (2 * C + H));
 
   const auto run_panel = [&](Panel panel) {
@@ -208,8 +210,15 @@ inline void panel_mlp_backward(const Tensor& grad, const Tensor& x, at::TensorLi
     // Back through the second Linear and the GELU.
     panel.from_rows(grad_data + panel.first * O, O);
     panel.multiply(transposed_weight2);
-    panel_gelu_backward(panel.values, product, first_half.bias1, H, panel.width, activations + panel.first,
-                        hidden_grad + panel.first, stride);
+    const auto through_gelu = [&]<typename T>(T* activations) {
+      panel_gelu_backward(panel.values, product, first_half.bias1, H, panel.width, activations + panel.first,
+                          outputs.hidden_grad.data_ptr<T>() + panel.first, stride);
+    };
+    if (in_bfloat16) {
+      through_gelu(outputs.activations.data_ptr<at::BFloat16>());
+    } else {
+      through_gelu(outputs.activations.data_ptr<float>());
+    }
     for (int64_t h = 0; h < H; ++h) {
       const auto term = [&](int64_t i, int64_t) INLINE { return load(panel.values + h * panel.width + i, LANES); };
       bias1_sums[h] = row_sum<float>(panel.width, term);

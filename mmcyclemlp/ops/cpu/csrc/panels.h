@@ -16,6 +16,7 @@
 
 #include <atomic>
 
+#include "recycler.h"
 #include "vectors.h"
 
 namespace mmcyclemlp {
@@ -85,6 +86,12 @@ inline void transposed_copy(const Tensor& matrices, const Tensor& out) {
   });
 }
 
+// Rounds `count` values to bfloat16. Zeros follow, up to `padded_count`.
+NOINLINE FLATTEN inline void round_row(const float* from, int64_t count, at::BFloat16* to, int64_t padded_count) {
+  for_vectors<float>(count, [=](int64_t i, int64_t n) INLINE { store(to + i, load(from + i, n), n); });
+  std::fill(to + count, to + padded_count, at::BFloat16(0, at::BFloat16::from_bits()));
+}
+
 // The left operand of products: (count, outputs, inputs) float32 `matrices` where they lie, or a copy in bfloat16.
 struct Weights {
   Weights(const Tensor& matrices, int64_t count, int64_t outputs, int64_t inputs, bool in_bfloat16)
@@ -99,10 +106,7 @@ struct Weights {
     at::BFloat16* to = bfloat16_copy.mutable_data_ptr<at::BFloat16>();
     at::parallel_for(0, count * outputs, 1 + 16384 / inputs, [&](int64_t begin, int64_t end) {
       for (int64_t row = begin; row < end; ++row) {
-        for_vectors<float>(inputs, [&](int64_t i, int64_t n) INLINE {
-          store(to + row * stride + i, load(float32_data + row * inputs + i, n), n);
-        });
-        std::fill(to + row * stride + inputs, to + (row + 1) * stride, at::BFloat16(0, at::BFloat16::from_bits()));
+        round_row(float32_data + row * inputs, inputs, to + row * stride, stride);
       }
     });
   }
@@ -113,9 +117,11 @@ struct Weights {
   Tensor bfloat16_copy;  // Undefined if products are in float32.
 };
 
-// Rounds the `rows` of a panel to bfloat16 in place, and pairs them as oneDNN reads them: each 32 bits hold a value
-// of an even row and the one below it. Rows of zeros follow, up to `padded_rows`.
-NOINLINE FLATTEN inline void pack_bfloat16_pairs(float* values, int64_t rows, int64_t padded_rows, int64_t width) {
+// Rounds (rows, columns) `values` to bfloat16, and pairs them as oneDNN reads them: each 32 bits hold a value of an
+// even row and the one below it. The rows of `pairs` are whole vectors long, and zeros follow up to a multiple of
+// BFLOAT16_DEPTH rows. `pairs` may be `values` itself, if its rows are as long.
+NOINLINE FLATTEN inline void pack_bfloat16_pairs(const float* values, int64_t rows, int64_t columns, float* pairs) {
+  const int64_t width = at::round_up(columns, LANES);
   using Bits = at::vec::Vectorized<int32_t>;
   // A bfloat16 is the upper half of a float. To round to the nearest, add half its last place and clear the lower
   // half. Adding as a float, not to the bits, keeps every NaN a NaN.
@@ -125,16 +131,16 @@ NOINLINE FLATTEN inline void pack_bfloat16_pairs(float* values, int64_t rows, in
     return at::vec::cast<int32_t>(nudged) & Bits(~0xFFFF);
   };
   for (int64_t r = 0; r < rows; r += 2) {
-    for (int64_t i = 0; i < width; i += LANES) {
-      const Bits even = round_to_upper_half(load(values + r * width + i, LANES));
+    for_vectors<float>(columns, [=](int64_t i, int64_t n) INLINE {
+      const Bits even = round_to_upper_half(load(values + r * columns + i, n));
       Bits pair = (even >> Bits(16)) & Bits(0xFFFF);
       if (r + 1 < rows) {
-        pair = pair | round_to_upper_half(load(values + (r + 1) * width + i, LANES));
+        pair = pair | round_to_upper_half(load(values + (r + 1) * columns + i, n));
       }
-      pair.store(values + r / 2 * width + i);
-    }
+      pair.store(pairs + r / 2 * width + i);
+    });
   }
-  std::fill(values + (rows + 1) / 2 * width, values + padded_rows / 2 * width, 0.f);
+  std::fill(pairs + (rows + 1) / 2 * width, pairs + at::round_up(rows, BFLOAT16_DEPTH) / 2 * width, 0.f);
 }
 
 // One panel, and the three buffers of equal size that its thread works in.
@@ -174,7 +180,7 @@ struct Panel {
     if (!weights.bfloat16_copy.defined()) {
       product(weights.float32_data, /*paired=*/false);
     } else {
-      pack_bfloat16_pairs(values, weights.inputs, stride, width);
+      pack_bfloat16_pairs(values, weights.inputs, width, values);
       product(weights.bfloat16_copy.const_data_ptr<at::BFloat16>(), /*paired=*/true);
     }
     std::swap(values, scratch);
@@ -219,6 +225,18 @@ inline int64_t balance_panels(int64_t per_group, int64_t groups, int64_t vectors
   return per_group;
 }
 
+// Calls body(task) for each of `count` tasks. Threads take them as they come free, since cores are seldom equally fast.
+template <typename Body>
+inline void share_out(int64_t count, const Body& body) {
+  std::atomic<int64_t> next = 0;
+  at::parallel_for(0, std::min<int64_t>(count, at::get_num_threads()), 1, [&](int64_t, int64_t) FLATTEN {
+    for (int64_t task = next++; task < count; task = next++) {
+      body(task);
+    }
+    at::native::cpublas::brgemm_release();
+  });
+}
+
 // Cuts each of `groups` runs of `pixels` into panels with room for `channels`, and calls body(panel) in parallel.
 // With `fixed_size`, each panel but a group's last has PANEL pixels. Otherwise the size depends on the thread count.
 template <typename Body>
@@ -228,32 +246,25 @@ inline void for_panels(int64_t groups, int64_t pixels, int64_t channels, const B
   const int64_t vectors = (fixed_size ? at::round_up(pixels, PANEL) : at::round_up(pixels, LANES)) / LANES;
   const int64_t fewest_panels = ceil_div(pixels, PANEL);
   const int64_t per_group = fixed_size ? fewest_panels : balance_panels(fewest_panels, groups, vectors, threads);
-  std::atomic<int64_t> next = 0;  // Threads take panels as they come free, since cores are seldom equally fast.
-  at::parallel_for(0, threads, 1, [&](int64_t, int64_t) FLATTEN {
+  share_out(groups * per_group, [&](int64_t index) {
     float* memory = panel_memory(3 * buffer_size);
-    while (true) {
-      const int64_t index = next.fetch_add(1);
-      if (index >= groups * per_group) {
-        break;
-      }
-      const int64_t group = index / per_group;
-      const int64_t index_in_group = index % per_group;
-      const int64_t start = index_in_group * vectors / per_group * LANES;
-      const int64_t stop = std::min(pixels, (index_in_group + 1) * vectors / per_group * LANES);
-      const int64_t count = stop - start;
-      body(Panel{.group = group,
-                 .first = group * pixels + start,
-                 .count = count,
-                 .width = at::round_up(count, LANES),
-                 .values = memory,
-                 .scratch = memory + buffer_size,
-                 .stash = memory + 2 * buffer_size});
-    }
-    at::native::cpublas::brgemm_release();
+    const int64_t group = index / per_group;
+    const int64_t index_in_group = index % per_group;
+    const int64_t start = index_in_group * vectors / per_group * LANES;
+    const int64_t stop = std::min(pixels, (index_in_group + 1) * vectors / per_group * LANES);
+    const int64_t count = stop - start;
+    body(Panel{.group = group,
+               .first = group * pixels + start,
+               .count = count,
+               .width = at::round_up(count, LANES),
+               .values = memory,
+               .scratch = memory + buffer_size,
+               .stash = memory + 2 * buffer_size});
   });
 }
 
-// Writes or adds left @ right to `out`, for an (M, K) `left` and a (K, N) `right`.
+// Writes or adds left @ right to `out`, for an (M, K) `left` and a (K, N) `right`. If `left` is in bfloat16, `right` is
+// rounded too, and the rows of `left` must go on with finite values up to a multiple of BFLOAT16_DEPTH.
 // Here a panel is a run of `right`'s columns, so nothing is transposed, and a group is a band of `left`'s rows.
 inline void panel_product(const Tensor& left, const Tensor& right, bool add, const Tensor& out) {
   const int64_t M = left.size(0);
@@ -261,46 +272,87 @@ inline void panel_product(const Tensor& left, const Tensor& right, bool add, con
   const int64_t N = right.size(1);
   const int64_t left_stride = left.stride(0);
   TORCH_CHECK(K > 0 && (K == 1 || left.stride(1) == 1));
-  const float* left_data = left.const_data_ptr<float>();
+  const bool in_bfloat16 = left.scalar_type() == at::kBFloat16;
+  TORCH_CHECK(!in_bfloat16 || left_stride >= at::round_up(K, BFLOAT16_DEPTH));
   const float* right_data = dense<const float>(right, K * N);
   float* output = dense<float>(out, M * N);
   // About 8 panels for each thread, in bands of a multiple of 12 rows, and at least 48.
   const int64_t band = std::max<int64_t>(48, M * N / (PANEL * 8 * at::get_num_threads()) / 12 * 12);
-  for_panels(ceil_div(M, band), N, MAX_DEPTH, [=](Panel panel) {
+  for_panels(ceil_div(M, band), N, MAX_DEPTH, [&](Panel panel) {
     const int64_t top = panel.group * band;
     const int64_t first_column = panel.first - panel.group * N;
     for (int64_t k = 0; k < K; k += MAX_DEPTH) {
       const int64_t depth = std::min(MAX_DEPTH, K - k);
       copy_rows(right_data + k * N + first_column, N, panel.values, PANEL, depth, panel.count);
-      at::native::cpublas::brgemm(std::min(band, M - top), panel.count, depth, left_stride, PANEL, N, add || k > 0,
-                                  left_data + top * left_stride + k, panel.values, output + top * N + first_column,
-                                  false);
+      const auto product = [&]<typename T>(const T* rows, int64_t inner_size) {
+        at::native::cpublas::brgemm(std::min(band, M - top), panel.count, inner_size, left_stride, PANEL, N,
+                                    add || k > 0, rows + top * left_stride + k, reinterpret_cast<T*>(panel.values),
+                                    output + top * N + first_column, in_bfloat16);
+      };
+      if (in_bfloat16) {
+        pack_bfloat16_pairs(panel.values, depth, PANEL, panel.values);
+        product(left.const_data_ptr<at::BFloat16>(), at::round_up(depth, BFLOAT16_DEPTH));
+      } else {
+        product(left.const_data_ptr<float>(), depth);
+      }
     }
   });
 }
 
+// Rounds (G, K, N) `matrices` to bfloat16: (G, padded K / 2, padded N) pairs, as `pack_bfloat16_pairs` makes them.
+inline Tensor bfloat16_pairs(const Tensor& matrices) {
+  const int64_t K = matrices.size(1);
+  const int64_t N = matrices.size(2);
+  const int64_t bands = ceil_div(K, BFLOAT16_DEPTH);
+  const int64_t width = at::round_up(N, LANES);
+  const Tensor pairs = empty_map({matrices.size(0), bands * BFLOAT16_DEPTH / 2, width});
+  const float* from = matrices.const_data_ptr<float>();
+  float* to = dense<float>(pairs, pairs.numel());
+  at::parallel_for(0, matrices.size(0) * bands, 4, [&](int64_t begin, int64_t end) {
+    for (int64_t band = begin; band < end; ++band) {
+      const int64_t top = band % bands * BFLOAT16_DEPTH;
+      pack_bfloat16_pairs(from + band / bands * matrices.stride(0) + top * N, std::min(BFLOAT16_DEPTH, K - top), N,
+                          to + band * BFLOAT16_DEPTH / 2 * width);
+    }
+  });
+  return pairs;
+}
+
 // Writes or adds left^T @ right to `out`, (G, M, N), for a (G, K, M) `left` and a (G, K, N) `right`.
 // Here a panel's buffer holds a run of the rows of left^T, and a group is one of the G products.
-inline void transposed_product(const Tensor& left, const Tensor& right, bool add, const Tensor& out) {
+inline void transposed_product(const Tensor& left, const Tensor& right, bool add, bool in_bfloat16, const Tensor& out) {
   const int64_t G = left.size(0);
   const int64_t K = left.size(1);
   const int64_t M = left.size(2);
   const int64_t N = right.size(2);
   TORCH_CHECK(K > 0 && right.size(0) == G && right.size(1) == K && left[0].is_contiguous() && right[0].is_contiguous());
+  const Tensor operand = in_bfloat16 ? bfloat16_pairs(right) : right;
   const float* left_data = left.const_data_ptr<float>();
-  const float* right_data = right.const_data_ptr<float>();
+  const float* right_data = operand.const_data_ptr<float>();
   float* output = dense<float>(out, G * M * N);
   constexpr int64_t STEP = 256;
   constexpr int64_t STRIDE = STEP + LANES;  // The gap keeps the rows from falling into the same cache sets.
   for_panels(G, M, STRIDE, [&](Panel panel) {
     const int64_t first_column = panel.first - panel.group * M;
+    const float* matrix = right_data + panel.group * operand.stride(0);
     for (int64_t k = 0; k < K; k += STEP) {
       const int64_t depth = std::min(STEP, K - k);
       const float* left_block = left_data + panel.group * left.stride(0) + k * M + first_column;
       transpose(left_block, M, panel.values, STRIDE, depth, panel.count);
-      const float* right_block = right_data + panel.group * right.stride(0) + k * N;
-      at::native::cpublas::brgemm(panel.count, N, depth, STRIDE, N, N, add || k > 0, panel.values, right_block,
-                                  output + panel.first * N, false);
+      const auto product = [&]<typename T>(const T* rows, const float* block, int64_t inner_size) {
+        at::native::cpublas::brgemm(panel.count, N, inner_size, STRIDE, operand.size(2), N, add || k > 0, rows,
+                                    reinterpret_cast<const T*>(block), output + panel.first * N, in_bfloat16);
+      };
+      if (!in_bfloat16) {
+        product(panel.values, matrix + k * N, depth);
+        continue;
+      }
+      const int64_t padded_depth = at::round_up(depth, BFLOAT16_DEPTH);
+      auto* rounded = reinterpret_cast<at::BFloat16*>(panel.scratch);
+      for (int64_t r = 0; r < panel.count; ++r) {
+        round_row(panel.values + r * STRIDE, depth, rounded + r * STRIDE, padded_depth);
+      }
+      product(rounded, matrix + k / 2 * operand.size(2), padded_depth);
     }
   });
 }

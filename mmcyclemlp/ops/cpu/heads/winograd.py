@@ -3,7 +3,8 @@
 Necks and heads spend most of their time in such convolutions, and this takes a quarter of the products.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -13,13 +14,21 @@ from ...autograd import operator, register_gradient
 from .. import panels
 from ..scratch import CACHE_LINE, scratch, tiles
 
-_TILES_AT_ONCE = 192
+_TILE, _TILES_AT_ONCE = 4, 192
 _library = torch.ops.mmcyclemlp_cpp
+
+
+class Epilogue(NamedTuple):
+    """What follows a convolution: a factor and a bias for each channel, and perhaps a ReLU."""
+
+    scale: Tensor | None = None
+    bias: Tensor | None = None
+    relu: bool = False
 
 
 def is_faster(x: Tensor, weight: Tensor) -> bool:
     """Whether the products saved on an (N, C, H, W) map outweigh transforming it and the filters."""
-    wide = min(weight.shape[:2]) >= 64 and min(x.shape[2:]) >= 7
+    wide = weight.shape[0] >= 32 and weight.shape[1] >= 64 and min(x.shape[2:]) >= 7
     return wide and x.shape[0] * x.shape[2] * x.shape[3] >= 192 and panels.size() > 0
 
 
@@ -31,31 +40,23 @@ def _planes(slot: int, like: Tensor, count: int, channels: int) -> Tensor:
 def _input_planes(x: Tensor) -> Iterator[tuple[int, Tensor]]:
     """The first tile's number and the (36, tiles, C) transformed input, a run of tiles at a time."""
     batch, height, width, channels = x.shape
-    for run in tiles(batch * -(-height // 4) * -(-width // 4), _TILES_AT_ONCE):
+    for run in tiles(batch * -(-height // _TILE) * -(-width // _TILE), _TILES_AT_ONCE):
         planes = _planes(0, x, run.stop - run.start, channels)
         _library.winograd_input.default(x, run.start, planes)
         yield run.start, planes
 
 
-def _filter_planes(weight: Tensor) -> Tensor:
-    """The transformed filters, in blocks of as many outputs as a panel has pixels."""
-    size, spare = panels.size(), -len(weight) % panels.size()
-    rows = F.pad(weight.flatten(1), (0, 0, 0, spare)) if spare else weight.flatten(1)
-    filters = panels.dense_matrices(rows.unflatten(0, (-1, size)).mT).view(-1, 3, 3, size)
-    planes = _planes(2, weight, len(filters), size)
-    _library.winograd_filters.default(filters, 0, planes)
-    return planes
+def convolve(maps: Sequence[Tensor], weight: Tensor, epilogue: Epilogue, wanted: Sequence[Tensor] = ()) -> list[Tensor]:
+    """See ``csrc/heads/winograd_conv.h``. ``wanted`` has an (N, H, W) mask for each map, or none."""
+    scale, bias, relu = epilogue
+    tiles = [F.max_pool2d(mask.float(), _TILE, ceil_mode=True).bool() for mask in wanted]
+    return _library.winograd_conv.default(panels.dense(*maps), *panels.dense(weight, scale, bias), relu, tiles)
 
 
 @operator("conv3x3")
 def conv3x3(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """A convolution of an (N, H, W, C) map with an (O, C, 3, 3) ``weight``, at stride 1 and padding 1."""
-    filters, out = _filter_planes(weight), x.new_empty(*x.shape[:3], len(weight))
-    for start, planes in _input_planes(x.contiguous()):
-        products = _planes(1, x, planes.shape[1], len(weight))
-        _library.winograd_products.default(planes, filters, products)
-        _library.winograd_output.default(products, None if bias is None else bias.contiguous(), start, out)
-    return out
+    return convolve([x], weight, Epilogue(bias=bias))[0]
 
 
 @operator("conv3x3_weight_grad")
@@ -67,7 +68,7 @@ def _weight_grad(grad: Tensor, x: Tensor) -> Tensor:
         _library.winograd_output_adjoint.default(grad, start, upstream)
         panels.transposed_product(upstream, planes, total, add=start > 0)
     filters = x.new_empty(outputs, 3, 3, channels)
-    _library.winograd_filters_adjoint.default(total, None, 0, filters)
+    _library.winograd_filters_adjoint.default(total, filters)
     return filters.permute(0, 3, 1, 2).contiguous()
 
 

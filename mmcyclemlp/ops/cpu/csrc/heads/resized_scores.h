@@ -74,25 +74,33 @@ class ResizedScores {
 
   // Fills `pixel`, and returns the first of its best classes.
   int64_t go_to_column(int64_t x) {
-    Vec<float> best(-INFINITY);
     for (int64_t i = 0; i < padded_classes; i += LANES) {
       Vec<float> score(0);
       columns.for_sources(x, [&](int64_t source, const Vec<float>& weight) INLINE {
         score = at::vec::fmadd(weight, load(&current_row[source * padded_classes + i], LANES), score);
       });
       store(&pixel[i], score, LANES);
-      best = at::vec::maximum(best, score);
     }
-    const float largest = at::vec::vec_reduce_all<float>([](auto a, auto b) { return at::vec::maximum(a, b); }, best);
-    const auto wins = [=](float score) { return !(score < largest); };  // Written so that NaN finds a class too.
-    const int64_t winner = std::find_if(pixel.begin(), pixel.end(), wins) - pixel.begin();
-    return std::min(C - 1, winner);
+    return best_class(pixel.data());
   }
+
+  // The same class for one of the row's columns before they are resized.
+  int64_t best_before_resizing(int64_t x) const { return best_class(&current_row[x * padded_classes]); }
 
   const int64_t C, padded_classes;
   std::vector<float> pixel;  // The scores of the current pixel.
 
  private:
+  int64_t best_class(const float* scores) const {
+    Vec<float> best(-INFINITY);
+    for (int64_t i = 0; i < padded_classes; i += LANES) {
+      best = at::vec::maximum(best, load(scores + i, LANES));
+    }
+    const float largest = at::vec::vec_reduce_all<float>([](auto a, auto b) { return at::vec::maximum(a, b); }, best);
+    const auto wins = [=](float score) { return !(score < largest); };  // Written so that NaN finds a class too.
+    return std::min<int64_t>(C - 1, std::find_if(scores, scores + padded_classes, wins) - scores);
+  }
+
   const float* input;
   const Resizing& rows;
   const Resizing& columns;
@@ -110,10 +118,18 @@ inline void resized_labels(const Tensor& scores, const Tensor& row_matrix, const
   int32_t* labels = dense<int32_t>(out, scores.size(0) * H * W);
   at::parallel_for(0, scores.size(0) * H, 1, [&](int64_t begin, int64_t end) FLATTEN {
     ResizedScores resized(scores, rows, columns);
+    std::vector<int32_t> winners(columns.old_size);
     for (int64_t row = begin; row < end; ++row) {
       resized.go_to_row(row / H, row % H);
+      for (int64_t x = 0; x < columns.old_size; ++x) {
+        winners[x] = resized.best_before_resizing(x);
+      }
       for (int64_t x = 0; x < W; ++x) {
-        labels[row * W + x] = resized.go_to_column(x);
+        // A class that wins in every column that is read also wins between them.
+        const auto first = winners.begin() + columns.runs[x].begin;
+        const auto last = winners.begin() + columns.runs[x].end;
+        const bool agree = first < last && std::equal(first + 1, last, first);
+        labels[row * W + x] = agree ? *first : resized.go_to_column(x);
       }
     }
   });

@@ -7,7 +7,7 @@
 //   map     (N, H, W, C). Tiles are numbered row by row, through the whole batch.
 //   planes  (36, tiles, C): a matrix for each of the 36 values, for a run of tiles from `start` on
 //
-// Filters are transformed as a batch of 3x3 maps, each a single tile.
+// Filters are transformed as 3x3 maps, each a single tile. winograd_conv.h puts the steps together.
 #pragma once
 
 #include "../panels.h"
@@ -124,42 +124,42 @@ INLINE inline void transform_tile(Floats* tile) {
 // Where pixel (y, x) of a tile is in its window, which starts one pixel above it and one to its left.
 INLINE constexpr int window_index(int y, int x) { return WINDOW * (y + 1) + x + 1; }
 
-// Calls body(values, window, i, n) for each vector of channels of each tile from `start` on. `values` points to that
-// vector in the first plane. `window` has a pointer to each of the 6x6 pixels around the tile, or null off the map.
-template <typename Body>
-inline void for_tiles(const Tensor& map, int64_t start, const Tensor& planes, const Body& body) {
-  const int64_t H = map.size(1);
-  const int64_t W = map.size(2);
-  const int64_t C = map.size(3);
-  const int64_t tiles_down = (H + TILE - 1) / TILE;
-  const int64_t tiles_across = (W + TILE - 1) / TILE;
-  TORCH_CHECK(planes.size(0) == PLANES && planes.size(2) == C && planes.stride(1) == C && planes.stride(2) == 1);
-  TORCH_CHECK(start >= 0 && start + planes.size(1) <= map.size(0) * tiles_down * tiles_across);
-  float* map_data = const_cast<float*>(dense<const float>(map, map.numel()));
-  float* first_plane = planes.data_ptr<float>();
-  at::parallel_for(0, planes.size(1), 1, [&](int64_t begin, int64_t end) FLATTEN {
-    for (int64_t row = begin; row < end; ++row) {
-      const int64_t tile = start + row;
-      const int64_t top = tile / tiles_across % tiles_down * TILE;
-      const int64_t left = tile % tiles_across * TILE;
-      float* image = map_data + tile / (tiles_down * tiles_across) * H * W * C;
-      float* window[PLANES];
-      for (int k = 0; k < PLANES; ++k) {
-        const int64_t y = top + k / WINDOW - 1;
-        const int64_t x = left + k % WINDOW - 1;
-        const bool on_map = 0 <= y && y < H && 0 <= x && x < W;
-        window[k] = on_map ? image + (y * W + x) * C : nullptr;
-      }
-      for_vectors<float>(C, [&](int64_t i, int64_t n) INLINE { body(first_plane + row * C + i, window, i, n); });
-    }
-  });
-}
+// The tiles of a map.
+struct Tiling {
+  explicit Tiling(const Tensor& map)
+      : H(map.size(1)),
+        W(map.size(2)),
+        C(map.size(3)),
+        down(ceil_div<int64_t>(H, TILE)),
+        across(ceil_div<int64_t>(W, TILE)),
+        count(map.size(0) * down * across),
+        data(const_cast<float*>(dense<const float>(map, map.numel()))) {}
 
-// Transforms tiles of the map into `planes`.
+  // A pointer to each of the 6x6 pixels around a tile, or null off the map.
+  using Window = std::array<float*, PLANES>;
+
+  Window window(int64_t tile) const {
+    const int64_t top = tile / across % down * TILE;
+    const int64_t left = tile % across * TILE;
+    float* image = data + tile / (down * across) * H * W * C;
+    Window pixels;
+    for (int k = 0; k < PLANES; ++k) {
+      const int64_t y = top + k / WINDOW - 1;
+      const int64_t x = left + k % WINDOW - 1;
+      const bool on_map = 0 <= y && y < H && 0 <= x && x < W;
+      pixels[k] = on_map ? image + (y * W + x) * C : nullptr;
+    }
+    return pixels;
+  }
+
+  int64_t H, W, C, down, across, count;
+  float* data;
+};
+
+// Transforms the C channels of a window into one row of each plane. `row` is that of the first plane.
 template <typename Transform>
-inline void to_planes(const Tensor& map, int64_t start, const Tensor& planes) {
-  const int64_t plane_stride = planes.stride(0);
-  for_tiles(map, start, planes, [=](float* to, float** window, int64_t i, int64_t n) INLINE {
+NOINLINE FLATTEN void window_to_planes(const Tiling::Window& window, int64_t C, float* row, int64_t plane_stride) {
+  for_vectors<float>(C, [&](int64_t i, int64_t n) INLINE {
     Floats tile[PLANES];
     for (int y = 0; y < Transform::inputs; ++y) {
       for (int x = 0; x < Transform::inputs; ++x) {
@@ -169,61 +169,68 @@ inline void to_planes(const Tensor& map, int64_t start, const Tensor& planes) {
     }
     transform_tile<Transform>(tile);
     for (int k = 0; k < PLANES; ++k) {
-      store(to + k * plane_stride, tile[k], n);
+      store(row + k * plane_stride + i, tile[k], n);
     }
   });
 }
 
-// Transforms `planes` into tiles of the map, and adds the (C) `bias`, if there is one.
+// What follows a convolution: a factor and a bias for each channel, either of which may be null, and perhaps a ReLU.
+struct Epilogue {
+  const float* scale = nullptr;
+  const float* bias = nullptr;
+  bool relu = false;
+};
+
+// Transforms one row of each plane into `count` channels of a tile, from `first` on.
 template <typename Transform>
-inline void from_planes(const Tensor& planes, const MaybeTensor& bias, int64_t start, const Tensor& map) {
-  const float* bias_data = dense_or_null(bias, map.size(3));
-  if (start == 0) {
-    prefer_huge_pages(map);
-  }
-  const int64_t plane_stride = planes.stride(0);
-  for_tiles(map, start, planes, [=](float* from, float** window, int64_t i, int64_t n) INLINE {
+NOINLINE FLATTEN void planes_to_window(const float* row, int64_t plane_stride, const Tiling::Window& window,
+                                       int64_t first, int64_t count, const Epilogue& epilogue) {
+  const Floats floor(epilogue.relu ? 0.f : -INFINITY);
+  for_vectors<float>(count, [&](int64_t i, int64_t n) INLINE {
     Floats tile[PLANES];
     for (int k = 0; k < PLANES; ++k) {
-      tile[k] = load(from + k * plane_stride, n);
+      tile[k] = load(row + k * plane_stride + i, n);
     }
     transform_tile<Transform>(tile);
-    const Floats bias_vector = bias_data ? load(bias_data + i, n) : Floats(0);
+    const Floats scale = epilogue.scale ? load(epilogue.scale + first + i, n) : Floats(1);
+    const Floats bias = epilogue.bias ? load(epilogue.bias + first + i, n) : Floats(0);
     for (int y = 0; y < Transform::outputs; ++y) {
       for (int x = 0; x < Transform::outputs; ++x) {
-        float* pixel = window[window_index(y, x)];
-        if (pixel) {
-          store(pixel + i, tile[WINDOW * y + x] + bias_vector, n);
+        if (float* pixel = window[window_index(y, x)]) {
+          const Floats value = at::vec::fmadd(tile[WINDOW * y + x], scale, bias);
+          store(pixel + first + i, at::vec::clamp_min(value, floor), n);
         }
       }
     }
   });
 }
 
-// Multiplies each (tiles, C) plane by its filters, into `out`, (36, tiles, O).
-// `filters` is (36, blocks * C, PANEL): for each plane, a (C, PANEL) block for each PANEL outputs.
-inline void plane_products(const Tensor& planes, const Tensor& filters, const Tensor& out) {
-  const int64_t tiles = planes.size(1);
-  const int64_t C = planes.size(2);
-  const int64_t O = out.size(2);
-  const int64_t blocks = ceil_div(O, PANEL);
-  for (const Tensor& tensor : {planes, filters, out}) {
-    TORCH_CHECK(tensor.size(0) == PLANES && tensor[0].is_contiguous());
-  }
-  TORCH_CHECK(out.size(1) == tiles && filters.numel() == PLANES * blocks * C * PANEL);
-  const float* plane_data = planes.const_data_ptr<float>();
-  const float* filter_data = filters.const_data_ptr<float>();
-  float* output = out.mutable_data_ptr<float>();
-  at::parallel_for(0, PLANES * blocks, 1, [&](int64_t begin, int64_t end) {
-    for (int64_t task = begin; task < end; ++task) {
-      const int64_t k = task / blocks;
-      const int64_t first_output = task % blocks * PANEL;
-      const float* plane = plane_data + k * planes.stride(0);
-      const float* block = filter_data + k * filters.stride(0) + first_output * C;
-      float* to = output + k * out.stride(0) + first_output;
-      at::native::cpublas::brgemm(tiles, std::min(PANEL, O - first_output), C, C, PANEL, O, false, plane, block, to,
-                                  false);
+// Calls body(window, row) in parallel for the tiles from `start` on, with each one's row of the first plane.
+template <typename Body>
+inline void for_tiles(const Tensor& map, int64_t start, const Tensor& planes, const Body& body) {
+  const Tiling tiling(map);
+  TORCH_CHECK(planes.size(0) == PLANES && planes.size(2) == tiling.C && planes[0].is_contiguous());
+  TORCH_CHECK(start >= 0 && start + planes.size(1) <= tiling.count);
+  float* first_plane = planes.data_ptr<float>();
+  at::parallel_for(0, planes.size(1), 1, [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) {
+      body(tiling.window(start + row), first_plane + row * tiling.C);
     }
+  });
+}
+
+// Transforms tiles of the map into `planes`.
+template <typename Transform>
+inline void to_planes(const Tensor& map, int64_t start, const Tensor& planes) {
+  for_tiles(map, start, planes, [&](const Tiling::Window& window, float* row) {
+    window_to_planes<Transform>(window, map.size(3), row, planes.stride(0));
+  });
+}
+
+// Transforms `planes` into the gradient of the (O, 3, 3, C) `filters`.
+inline void filters_from_planes(const Tensor& planes, const Tensor& filters) {
+  for_tiles(filters, 0, planes, [&](const Tiling::Window& window, float* row) {
+    planes_to_window<FilterAdjoint>(row, planes.stride(0), window, 0, filters.size(3), {});
   });
 }
 
