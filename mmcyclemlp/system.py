@@ -1,6 +1,7 @@
 """What every layer needs from the system: whole files, signals, the count of cores, and a quiet process."""
 
 import atexit
+import collections
 import ctypes
 import errno
 import gc
@@ -13,14 +14,16 @@ import threading
 import uuid
 import warnings
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from .errors import InputError
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # From glibc's malloc.h.
 _process_is_ours = False
+Result = TypeVar("Result")
 STOP_SIGNALS = tuple(getattr(signal, name) for name in ("SIGTERM", "SIGINT", "SIGHUP") if hasattr(signal, name))
 
 
@@ -82,6 +85,25 @@ def without_garbage_collection() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+def ahead(function: Callable[[Any], Result], items: Iterable[Any], threads: int) -> Iterator[Result]:
+    """``map`` on threads, never more than that many items ahead."""
+    with ThreadPoolExecutor(threads) as pool:
+        pending: collections.deque[Future[Result]] = collections.deque()
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        yield from (future.result() for future in pending)
+
+
+def log(text: str) -> None:
+    """Print a line, into a run's log if there can be one. Importing mmengine for it would import torch."""
+    if "mmengine" in sys.modules:
+        sys.modules["mmengine"].print_log(text, "current")
+    else:
+        print(text, file=sys.stderr)
 
 
 def cores() -> int:

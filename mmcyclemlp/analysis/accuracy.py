@@ -10,8 +10,8 @@ from ..data.classification import Samples, find_samples
 from ..data.splits import DataOptions, Request
 from ..errors import InputError, first_few
 from ..inference.predict import iter_predictions, load_image
+from ..inference.predictor import predictor_of
 
-PACK: dict[str, Any] = {"type": "PackInputs"}
 _BATCH_SIZE = 64
 
 
@@ -41,7 +41,7 @@ def _labels(model: Any, samples: Samples) -> list[int]:
 def accuracy(model: Any, samples: Samples, steps: list[dict[str, Any]], load: Any = load_image) -> float:
     """The share of ``samples`` whose best guess is right."""
     labels, correct = _labels(model, samples), 0
-    results = iter_predictions(model, (path for path, _ in samples), _BATCH_SIZE, steps, load)
+    results = iter_predictions(predictor_of(model), (path for path, _ in samples), _BATCH_SIZE, steps, load)
     for result, label in zip(results, labels, strict=True):
         if isinstance(result, InputError):
             raise result

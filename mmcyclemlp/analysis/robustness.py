@@ -17,7 +17,7 @@ from ..data.files import contents, subfolders
 from ..data.splits import DataOptions
 from ..errors import InputError, first_few
 from ..inference.predict import load_image
-from .accuracy import PACK, accuracy, centre_crop, validation_samples
+from .accuracy import accuracy, centre_crop, validation_samples
 
 SEVERITIES = (1, 2, 3, 4, 5)
 # AlexNet's top-1 error on each corruption, averaged over the severities. The score is relative to it.
@@ -87,12 +87,12 @@ def errors_by_corruption(model: Any, data: DataOptions, names: Sequence[str], ge
     folders = {} if generate else find_corruptions(data.path("val", "dir") or data.root, names)
     with DefaultScope.overwrite_default_scope("mmpretrain"):
         crop = Compose(centre_crop(224))
-    steps: list[dict[str, Any]] = [{"type": "CenterCrop", "crop_size": 224}, PACK]  # ImageNet-C is stored at 224.
+    steps: list[dict[str, Any]] = [{"type": "CenterCrop", "crop_size": 224}]  # ImageNet-C is stored at 224.
     global_generator = threading.Lock()  # The corruptions draw from NumPy's, and images are read on threads.
 
     def error(name: str, severity: int) -> float:
-        def corrupt(model: Any, path: str) -> np.ndarray:
-            image = crop({"img": load_image(model, path)})["img"]
+        def corrupt(predictor: Any, path: str) -> np.ndarray:
+            image = crop({"img": load_image(predictor, path)})["img"]
             with global_generator:
                 return corrupted(image, name, severity, zlib.crc32(ascii((Path(path).name, name)).encode()))
 

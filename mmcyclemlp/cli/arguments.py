@@ -50,6 +50,16 @@ def add_device(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", metavar="cpu|cuda|cuda:N", help="default: a GPU if there is one")
 
 
+def add_amp(parser: argparse.ArgumentParser) -> None:
+    about = "mixed precision: float16 on GPUs, bfloat16 on CPUs that have it"
+    parser.add_argument("--amp", action="store_true", help=about)
+
+
+def add_runtime(parser: argparse.ArgumentParser) -> None:
+    about = "what runs an ONNX file (default: onnxruntime)"
+    parser.add_argument("--runtime", choices=["onnxruntime", "openvino"], help=about)
+
+
 def add_cfg_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--cfg-options",
@@ -62,6 +72,8 @@ def add_cfg_options(parser: argparse.ArgumentParser) -> None:
 
 
 def cfg_options(args: argparse.Namespace) -> dict[str, Any]:
+    if not args.cfg_options:  # An ONNX file runs without mmengine.
+        return {}
     from mmengine import DictAction
 
     if malformed := [option for option in args.cfg_options if "=" not in option]:
@@ -118,9 +130,7 @@ def add_run(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--work-dir", metavar="DIR", help="for logs, checkpoints and metrics (default: work_dirs/CONFIG)"
     )
-    parser.add_argument(
-        "--amp", action="store_true", help="mixed precision: float16 on GPUs, bfloat16 on CPUs that have it"
-    )
+    add_amp(parser)
     parser.add_argument("--show-dir", metavar="DIR", help="save a picture of each prediction here")
     parser.add_argument(
         "--nproc",

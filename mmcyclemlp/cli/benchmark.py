@@ -6,10 +6,11 @@ import sys
 from . import arguments, reports
 
 _TIMED = ("quick", "inference", "training", "bfloat16", "generic", "variants", "scaling", "models", "t2t", "kernels")
-SUITES = (*_TIMED, "launches")
+SUITES = (*_TIMED, "deploy", "launches")
 _COLUMNS = {
     "ms": ("ms", ",.1f"),
     "speedup": ("speed", ".2f"),
+    "against_best_rival": ("against the faster runtime", ".2f"),
     "share_of_peak": ("of peak FLOP/s", ".0%"),
     "peak_mb": ("peak MB", ".0f"),
     "ms_per_megapixel": ("ms/Mpx", ".0f"),
@@ -31,6 +32,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--threads", type=arguments.positive, metavar="N")
     parser.add_argument("--repeats", type=arguments.positive, default=7, metavar="N", help="default: 7")
     parser.add_argument("--rows", type=arguments.positive, metavar="N", help="only the first N rows of each suite")
+    about_baseline = "for deploy: exported files for the runtimes to run (default: today's exports)"
+    parser.add_argument("--baseline", nargs="+", default=[], metavar="FILE", help=about_baseline)
     reports.add_report(parser, "benchmark")
 
 
@@ -42,7 +45,8 @@ def run(args: argparse.Namespace) -> None:
     from ..compat.devices import tensor_cores
 
     torch.set_num_threads(args.threads or torch.get_num_threads())
-    bench = Bench(args.arch, args.stepsize, args.device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    device = args.device or ("cuda" if torch.cuda.is_available() else "cpu")
+    bench = Bench(args.arch, args.stepsize, device, args.baseline)
     suites = SUITES if "all" in args.suite else args.suite
     with tensor_cores(torch.device(bench.device)):  # For all contenders.
         report = benchmark(

@@ -81,4 +81,7 @@ def trusted(section: Any, source: str, remedy: str) -> Any:
 def known_data(dataset_meta: Mapping[str, Any], stored: Mapping[str, Any]) -> dict[str, Any]:
     """What a checkpoint knows of its data: the classes and their coding, and which images it held out and saw."""
     record = lookup(stored, "run_record.data") or {}
-    return {**dataset_meta, **{key: record[key] for key in ("held_out", "trained_on") if record.get(key)}}
+    return {
+        **dataset_meta,
+        **{key: record[key] for key in ("held_out", "trained_on", "most_objects") if record.get(key)},
+    }

@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import io
 import multiprocessing
 import os
 import signal
@@ -15,11 +16,10 @@ from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import cv2
 import numpy as np
-from mmengine.logging import print_log
 from PIL import ExifTags, Image, ImageOps
 
 from ..errors import InputError, first_few
-from ..system import cores
+from ..system import cores, log
 from .files import list_files
 
 SUFFIXES = frozenset(
@@ -49,6 +49,17 @@ _FILES_PER_PROCESS = 50
 Result = TypeVar("Result")
 
 
+class Encoded(io.BytesIO):
+    """An image file in memory."""
+
+    def __str__(self) -> str:
+        return "An image in memory"
+
+
+def _rewound(path: Any) -> Any:
+    return Encoded(path.getvalue()) if isinstance(path, Encoded) else path
+
+
 def is_image(path: str) -> bool:
     """Whether the name is that of an image that we read."""
     return path[path.rfind(".") :].lower() in SUFFIXES
@@ -63,7 +74,7 @@ def list_images(folder: str | Path) -> list[str]:
 
 def name_skipped_pictures(paths: Sequence[str]) -> None:
     if skipped := [path for path in paths if path.lower().endswith(_OTHER_PICTURES)]:
-        print_log(f"Skipped {len(skipped)} pictures of a kind that we cannot read: {first_few(skipped)}", "current")
+        log(f"Skipped {len(skipped)} pictures of a kind that we cannot read: {first_few(skipped)}")
 
 
 def _unreadable_tiff(path: Any) -> str | None:
@@ -71,7 +82,7 @@ def _unreadable_tiff(path: Any) -> str | None:
     import tifffile
 
     try:
-        with tifffile.TiffFile(path) as file:
+        with tifffile.TiffFile(_rewound(path)) as file:
             page: Any = file.pages[0]
             if page.samplesperpixel - sum(extra > 0 for extra in page.extrasamples[:1]) not in (1, 3):
                 return f"it has {page.samplesperpixel} bands. Save one or three of them"
@@ -131,15 +142,19 @@ def _is_deep(image: Image.Image) -> bool:
     return image.mode.startswith(("I", "F")) or any(";16" in str(tile[3]) for tile in image.tile)  # type: ignore[attr-defined]
 
 
-def _read_deep(image: Image.Image, path: str | Path, upright: bool) -> np.ndarray:
+def _read_deep(image: Image.Image, path: str | Path | Encoded, upright: bool) -> np.ndarray:
     if cause := _unreadable_tiff(path):
         raise InputError(f"{path}: {cause}")
     if getattr(image, "tag_v2", {}).get(ExifTags.Base.PlanarConfiguration) == 2 and image.mode.startswith("RGB"):
         import tifffile
 
-        return np.ascontiguousarray(tifffile.imread(path, key=0)[2::-1].transpose(1, 2, 0))  # OpenCV scrambles these.
+        return np.ascontiguousarray(
+            tifffile.imread(_rewound(path), key=0)[2::-1].transpose(1, 2, 0)
+        )  # OpenCV scrambles these.
     flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH | (0 if upright else cv2.IMREAD_IGNORE_ORIENTATION)
-    pixels = cv2.imdecode(np.fromfile(path, np.uint8), flags)
+    pixels = cv2.imdecode(
+        np.frombuffer(path.getvalue(), np.uint8) if isinstance(path, Encoded) else np.fromfile(path, np.uint8), flags
+    )
     if pixels is None or pixels.dtype not in (np.uint8, np.uint16):
         raise InputError(f"{path}: damaged, or its pixels are not 8-bit or 16-bit unsigned integers")
     return pixels
@@ -158,7 +173,7 @@ def require_fitting_white_level(peak: int, typical: int, white_level: int | None
 
 
 def read_image(
-    path: str | Path, *, upright: bool = True, white_level: int | None = None, check_level: bool = False
+    path: str | Path | Encoded, *, upright: bool = True, white_level: int | None = None, check_level: bool = False
 ) -> np.ndarray:
     """An (H, W, 3) BGR uint8 array. ``upright`` applies the EXIF orientation; ``white_level`` is for 16 bits."""
     with open_image(path) as image:

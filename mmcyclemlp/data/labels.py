@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 IGNORED = 255
-_TOP_K = 5
+TOP_K = 5
 
 
 @dataclass
@@ -46,7 +46,7 @@ class Labels:
             found = sample["pred_instances"]
             scores, boxes = (found[name].float().cpu().numpy() for name in ("scores", "bboxes"))
             return cls(classes, found["labels"].cpu().numpy(), scores, boxes, _run_lengths(found.get("masks")))
-        scores, labels = sample["pred_score"].float().topk(min(_TOP_K, len(classes)))
+        scores, labels = sample["pred_score"].float().topk(min(TOP_K, len(classes)))
         return cls(classes, labels.cpu().numpy(), scores.cpu().numpy())
 
 

@@ -8,6 +8,6 @@ except ImportError as error:
 
     raise InputError(f"ONNX needs more packages ({error}): pip install onnx onnxruntime onnxscript") from error
 
-from .exporter import export, runtime_session
+from .exporter import export
 
-__all__ = ["export", "runtime_session"]
+__all__ = ["export"]

@@ -1,34 +1,37 @@
-"""Trace a graph, describe it in the file's metadata, and check it in ONNX Runtime."""
+"""Write a model as ONNX, unless the file disagrees with PyTorch."""
 
-import json
-import logging
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import onnx
-import onnxruntime
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..config.files import ConfigSource
-from ..config.settings import lookup, preprocessor_of
+from ..config.settings import lookup
+from ..config.sizes import LARGEST_SIZE, SMALLEST_SIZE
+from ..data.splits import DataOptions
 from ..errors import InputError
-from ..inference.model import load_model
-from ..inference.predict import preprocessing
+from ..inference.load import load_model
+from ..inference.onnx_predictor import is_onnx
+from ..inference.runtimes import open_session
 from ..models.layers.branches import SpatialFC
-from ..system import replacing
-from .graphs import BackboneGraph, ClassifierGraph, Graph, SegmenterGraph
-from .layers import exportable
-from .operators import OPSET, TRANSLATIONS
+from ..system import log, replacing
+from .describing import metadata_of
+from .graphs import BackboneGraph, ClassifierGraph, CoarseSegmenterGraph, Graph, SegmenterGraph
+from .int8 import Int8Trial
+from .tracing import trace
 
 TOLERANCE = 1e-3
-_TRACED_SHAPE = (2, 3, 320, 384)
 _CHECKED_SHAPES = ((1, 3, 224, 288), (3, 3, 197, 131))
 
 
-def _graph_for(model: Any) -> Graph:
+def graph_for(model: Any, int8: bool = False) -> Graph:
+    if model.task == "seg" and int8 and not model.align_corners:
+        return CoarseSegmenterGraph(model)
     if model.task != "det":
         return {"cls": ClassifierGraph, "seg": SegmenterGraph}[model.task](model)
     from .detectors import MaskRCNNGraph, RetinaNetGraph
@@ -48,64 +51,39 @@ def _graph_for(model: Any) -> Graph:
     )
 
 
-def _trace(graph: Graph, fixed_size: tuple[int, ...] | None = None) -> onnx.ModelProto:
-    graph = exportable(graph)
-    axes = {0: "batch"} if fixed_size else {0: "batch", 2: "height", 3: "width"}
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    program = torch.onnx.export(
-        graph,
-        (torch.zeros(*_TRACED_SHAPE[:2], *(fixed_size or _TRACED_SHAPE[2:])),),
-        input_names=["images"],
-        output_names=list(graph.outputs),
-        dynamic_shapes=(axes,),
-        opset_version=OPSET,
-        custom_translation_table=TRANSLATIONS,
-        verbose=False,
-    )
-    assert program is not None
-    proto = program.model_proto
-    for node in proto.graph.node:  # These hold stack traces, with the paths of the exporting machine.
-        del node.metadata_props[:]
-    return proto
-
-
-def _session(proto: onnx.ModelProto) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 3
-    options.add_session_config_entry("session.force_spinning_stop", "1")  # Leave the cores to torch between runs.
-    return onnxruntime.InferenceSession(proto.SerializeToString(), options, ["CPUExecutionProvider"])
-
-
-def runtime_session(backbone: nn.Module) -> onnxruntime.InferenceSession:
-    """A backbone in ONNX Runtime, as ``export`` would write it."""
-    return _session(_trace(BackboneGraph(backbone)))
-
-
-def _metadata(model: Any, backbone_only: bool) -> dict[str, str]:
-    normalising = preprocessor_of(model.cfg)
-    facts = {
-        "task": "backbone" if backbone_only else model.task,
-        "preprocessing": {
-            "channel_order": "RGB",
-            "steps": [step for step in preprocessing(model) if not step["type"].startswith("Pack")],
-            "mean": normalising.get("mean"),
-            "std": normalising.get("std"),
-            "pad_to_multiple_of": normalising.get("pad_size_divisor", 1),
-            "white_level_of_16_bit_images": model.cfg.get("image_white_level"),
-        },
-    }
-    if not backbone_only:
-        facts["classes"] = model.dataset_meta["classes"]
-        if model.task == "det":
-            facts["score_threshold"] = model.cfg.model.test_cfg.get("rcnn", model.cfg.model.test_cfg).score_thr
-    return {key: json.dumps(value) for key, value in facts.items()}
-
-
 def _probe(shape: tuple[int, ...]) -> Tensor:
     """Blobs under noise: more like a picture than noise alone, so that scores are not all alike."""
     generator = torch.Generator().manual_seed(0)
     blobs = F.interpolate(torch.randn(*shape[:2], 7, 7, generator=generator), shape[2:])
     return blobs + 0.2 * torch.randn(shape, generator=generator)
+
+
+def _fixed_axes(graph: Graph, model: Any, shape: tuple[int, int] | None) -> Sequence[int | None]:
+    if shape:
+        return (1, 3, *shape)
+    if not any(isinstance(module, SpatialFC) for module in graph.modules()):
+        return (None, 3, None, None)
+    side = lookup(model.cfg, "model.backbone.img_size") or 224
+    return (None, 3, *((side, side) if isinstance(side, int) else side))
+
+
+def _differences(graph: Graph, proto: onnx.ModelProto, fixed: Sequence[int | None]) -> dict[tuple[int, ...], float]:
+    session, differences = open_session(proto.SerializeToString()), {}
+    for checked in _CHECKED_SHAPES[: 1 if all(fixed) else None]:
+        images = _probe(tuple(size or other for size, other in zip(fixed, checked, strict=True)))
+        found = {name: torch.from_numpy(output) for name, output in session.run(images.numpy()).items()}
+        with torch.no_grad():
+            differences[tuple(images.shape)] = graph.difference(images, found)
+    return differences
+
+
+def _require_sound_request(out: str | Path, checkpoint: str | Path, shape: tuple[int, int] | None) -> None:
+    if Path(out).suffix != ".onnx":
+        raise InputError(f"{out}: the name must end in .onnx")
+    if is_onnx(checkpoint):
+        raise InputError(f"{checkpoint}: export takes a checkpoint, not an ONNX file")
+    if shape and not SMALLEST_SIZE <= min(shape) <= max(shape) <= LARGEST_SIZE:
+        raise InputError(f"--shape takes sides from {SMALLEST_SIZE} to {LARGEST_SIZE}, got {shape[0]}x{shape[1]}")
 
 
 def export(
@@ -117,34 +95,47 @@ def export(
     *,
     img_size: int | None = None,
     white_level: int | None = None,
+    shape: tuple[int, int] | None = None,
+    int8: bool = False,
+    data: DataOptions = DataOptions(),
+    max_drop: float = 1.0,
 ) -> dict[tuple[int, ...], float]:
-    """Write ``out``, unless it disagrees with PyTorch. Returns the difference at each checked input shape."""
-    if Path(out).suffix != ".onnx":
-        raise InputError(f"{out}: the name must end in .onnx")
-    model = load_model(
-        config, checkpoint, "cpu", cfg_options, img_size=img_size, white_level=white_level, backbone_only=backbone_only
-    )
-    graph = BackboneGraph(model.backbone) if backbone_only else _graph_for(model)
-    fixed_size = None
-    if any(isinstance(module, SpatialFC) for module in graph.modules()):
-        side = lookup(model.cfg, "model.backbone.img_size") or 224
-        fixed_size = (side, side) if isinstance(side, int) else tuple(side)
-    proto = _trace(graph, fixed_size)
-    onnx.helper.set_model_props(proto, _metadata(model, backbone_only))
-    if foreign := {node.domain for node in proto.graph.node} - {""}:
-        raise InputError(f"{out} was not written: the graph needs ops outside standard ONNX ({foreign})")
+    """Write ``out``, unless it disagrees with PyTorch. Returns the difference at each checked input shape.
 
-    session, agreement = _session(proto), {}
-    for shape in _CHECKED_SHAPES:
-        images = _probe((*shape[:2], *(fixed_size or shape[2:])))
-        found = [torch.from_numpy(output) for output in session.run(None, {"images": images.numpy()})]
-        with torch.no_grad():
-            agreement[tuple(images.shape)] = difference = graph.difference(images, found)
-        if not difference <= TOLERANCE:
-            raise InputError(
-                f"{out} was not written: on an input of {tuple(images.shape)} it differs from PyTorch by "
-                f"{difference:.1e}"
-            )
+    ``shape`` fixes the input's height and width, and its batch at 1. With ``int8``, the file is calibrated and scored
+    on the run's data or on ``data``, and is not written if it loses more than ``max_drop`` points.
+    """
+    _require_sound_request(out, checkpoint, shape)
+    if int8 and backbone_only:
+        raise InputError("--int8 scores what it writes, so it takes whole models, not --backbone")
+    if data != DataOptions() and not int8:
+        raise InputError("The data flags are for --int8, which calibrates and scores on the data")
+    settings: dict[str, Any] = {"img_size": img_size, "white_level": white_level}
+    model = load_model(config, checkpoint, "cpu", cfg_options, backbone_only=backbone_only, **settings)
+    if shape and model.task == "cls" and not backbone_only:
+        if shape[0] != shape[1] or img_size not in (None, shape[0]):
+            raise InputError("A classifier sees a square crop, so --shape must be square, and equal to any --img-size")
+        settings["img_size"] = shape[0]
+        model = load_model(config, checkpoint, "cpu", cfg_options, **settings)
+    graph = BackboneGraph(model.backbone) if backbone_only else graph_for(model, int8)
+    metadata, fixed = metadata_of(model, backbone_only, shape), _fixed_axes(graph, model, shape)
+    with tempfile.TemporaryDirectory() as folder:
+        if int8:  # A fault in the data is reported before the slow steps.
+            trial = Int8Trial(config, checkpoint, Path(folder), data, cfg_options=cfg_options, **settings)
+        log("Tracing the model, which may take a minute")
+        proto, for_checking = trace(graph, fixed)
+        onnx.helper.set_model_props(proto, metadata.as_texts())
+        if foreign := {node.domain for node in proto.graph.node} - {""}:
+            raise InputError(f"{out} was not written: the graph needs ops outside standard ONNX ({foreign})")
+        log("Checking the graph against PyTorch")
+        differences = _differences(graph, for_checking, fixed)
+        for size, difference in differences.items():
+            if not difference <= TOLERANCE:
+                raise InputError(
+                    f"{out} was not written: on an input of {size} it differs from PyTorch by {difference:.1e}"
+                )
+        if int8:
+            proto = trial.quantised(proto, metadata, max_drop, out)
     with replacing(out) as partial:
         partial.write_bytes(proto.SerializeToString())
-    return agreement
+    return differences

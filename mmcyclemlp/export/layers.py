@@ -6,11 +6,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..models.cyclemlp import CycleStage
 from ..models.layers.cycle_fc import CycleFC, Model, with_cycle_fc_as
 
 
+def _as_tokens(maps: Tensor) -> Tensor:
+    return maps.permute(0, 2, 3, 1).flatten(1, 2)
+
+
 class ConvCycleFC(nn.Module):
-    """Cycle FC as two convolutions: a depthwise one with a single 1 in each filter shifts, and a 1x1 mixes."""
+    """Cycle FC from (N, C, H, W) to tokens. A depthwise convolution with a single 1 in each filter is the shift."""
 
     picks: Tensor
 
@@ -21,10 +26,40 @@ class ConvCycleFC(nn.Module):
         self.register_buffer("picks", torch.zeros(channels, 1, *(2 * reach + 1).tolist()))
         rows, columns = (layer.offsets + reach).unbind(1)
         self.picks[torch.arange(channels), 0, rows, columns] = 1
-        self.weight, self.bias = nn.Parameter(layer.weight.detach()[:, :, None, None]), layer.bias
+        self.weight, self.bias = layer.weight, layer.bias
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.conv2d(F.conv2d(x, self.picks, padding=self.padding, groups=len(self.picks)), self.weight, self.bias)
+        shifted = F.conv2d(x, self.picks, padding=self.padding, groups=len(self.picks))
+        return F.linear(_as_tokens(shifted), self.weight, self.bias)
+
+
+class TokenStage(nn.Module):
+    """A stage on (N, H * W, C) tokens. OpenVINO takes four axes for (N, C, H, W), and reorders them at every step."""
+
+    def __init__(self, stage: CycleStage) -> None:
+        super().__init__()
+        self.downsample, self.blocks = stage.downsample, stage.blocks
+
+    @staticmethod
+    def _mix(mixer: Any, tokens: Tensor, shape: torch.Size) -> Tensor:
+        maps, outputs = tokens.reshape(shape).permute(0, 3, 1, 2), []
+        for branch, channels_last in zip(mixer.branches, mixer.channels_last, strict=True):
+            output = branch(tokens if channels_last else maps)
+            outputs.append(_as_tokens(output) if output.ndim == 4 else output)
+        if mixer.gate is not None:
+            means = [output.mean(1) for output in outputs]
+            gates = mixer.gate(sum(means[1:], means[0])).unflatten(1, (-1, len(outputs))).softmax(2)
+            outputs = [output * gates[:, None, :, i] for i, output in enumerate(outputs)]
+        return mixer.proj(sum(outputs[1:], outputs[0]))
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.downsample(x)
+        tokens = x.flatten(1, 2)
+        block: Any
+        for block in self.blocks:
+            tokens = tokens + self._mix(block.mixer, block.norm1(tokens), x.shape)
+            tokens = tokens + block.mlp(block.norm2(tokens))
+        return tokens.reshape(x.shape)
 
 
 class ExactAdaptivePool(nn.Module):
@@ -46,12 +81,14 @@ class ExactAdaptivePool(nn.Module):
 
 def exportable(model: Model) -> Model:
     """A copy of ``model`` with the stand-ins in place."""
-    model = with_cycle_fc_as(model, ConvCycleFC).eval().requires_grad_(False)
+    model = with_cycle_fc_as(model, ConvCycleFC).requires_grad_(False)
     layer: Any
     for name, layer in list(model.named_modules()):
-        if isinstance(layer, nn.AdaptiveAvgPool2d) and layer.output_size not in (1, (1, 1)):
+        if isinstance(layer, CycleStage):
+            model.set_submodule(name, TokenStage(layer))
+        elif isinstance(layer, nn.AdaptiveAvgPool2d) and layer.output_size not in (1, (1, 1)):
             model.set_submodule(name, ExactAdaptivePool(layer.output_size))
         elif type(layer).__module__.startswith("mmseg.") and type(layer).__name__ == "Upsample":
             # mmseg's turns the size into a Python int, which would fix it at the traced one.
             model.set_submodule(name, nn.Upsample(layer.size, layer.scale_factor, layer.mode, layer.align_corners))
-    return model
+    return model.eval()

@@ -11,8 +11,6 @@ from torch import Tensor
 
 from ..ops import heads
 
-MAX_WHOLE_PIXELS = 2048 * 1024
-_WINDOW, _MARGIN = 1024, 128
 _SCORES_AT_ONCE = 1 << 26
 
 
@@ -44,21 +42,16 @@ def _best_classes(scores: Tensor, size: tuple[int, int], align_corners: bool) ->
     return labels
 
 
-def _windows(length: int) -> Iterator[tuple[slice, slice]]:
-    """Overlapping windows along one axis, and the part of the axis that each decides."""
-    step = length if length <= _WINDOW else _WINDOW - 2 * _MARGIN
-    for start in range(0, length, step):
-        first = max(0, min(start - _MARGIN, length - _WINDOW))
-        yield slice(first, min(length, first + _WINDOW)), slice(start, min(length, start + step))
-
-
 def _unpadded(scores: Tensor, meta: dict[str, Any]) -> tuple[slice, slice]:
     left, right, top, bottom = meta.get("img_padding_size", (0, 0, 0, 0))
     return slice(top, scores.shape[2] - bottom), slice(left, scores.shape[3] - right)
 
 
-def _whole_labels(model: Any, images: Tensor, metas: list[dict[str, Any]]) -> Iterator[Tensor]:
-    """Stock mmseg enlarges the scores to the input's size, crops the padding, and resizes them to the original's."""
+def label_maps(model: Any, images: Tensor, metas: list[dict[str, Any]]) -> Iterator[Tensor]:
+    """The (H, W) labels of each normalised image of a batch, at its original size.
+
+    Stock mmseg enlarges the scores to the input's size, crops the padding, and resizes them to the original's.
+    """
     head, align_corners = model.decode_head, model.align_corners
     small = model.test_cfg.get("mode", "whole") == "whole" and type(head).predict is BaseDecodeHead.predict
     batch = model(images, mode="tensor") if small else model.inference(images, metas)
@@ -73,30 +66,3 @@ def _whole_labels(model: Any, images: Tensor, metas: list[dict[str, Any]]) -> It
             classes = _contenders(scores[0])
             scores = head.predict_by_feat(scores[:, classes].contiguous(memory_format=torch.channels_last), metas)
         yield classes[_best_classes(scores[(..., *_unpadded(scores, meta))], size, align_corners).int()]
-
-
-def label_maps(model: Any, images: Tensor, metas: list[dict[str, Any]]) -> Iterator[Tensor]:
-    """The (H, W) labels of each normalised image of a batch, at its original size.
-
-    They follow the model's ``test_cfg``, except for large images whose meta asks for ``windows``.
-    """
-    if not metas[0].get("windows") or images.shape[2] * images.shape[3] <= MAX_WHOLE_PIXELS:
-        yield from _whole_labels(model, images, metas)
-        return
-    for image, meta in zip(images, metas, strict=True):
-        labels = torch.empty(image.shape[1:], dtype=torch.int16, device=image.device)
-        for rows, own_rows in _windows(image.shape[1]):
-            for columns, own_columns in _windows(image.shape[2]):
-                window = image[None, :, rows, columns]
-                found = _best_classes(
-                    model(window, mode="tensor"), (window.shape[2], window.shape[3]), model.align_corners
-                )
-                decided = labels[own_rows, own_columns]
-                decided.copy_(
-                    found[own_rows.start - rows.start :, own_columns.start - columns.start :][
-                        : decided.shape[0], : decided.shape[1]
-                    ]
-                )
-        _, right, _, bottom = meta.get("img_padding_size", (0, 0, 0, 0))
-        labels = labels[: labels.shape[0] - bottom, : labels.shape[1] - right]
-        yield F.interpolate(labels[None, None].float(), tuple(meta["ori_shape"]), mode="nearest-exact")[0, 0].short()

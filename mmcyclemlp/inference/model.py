@@ -12,10 +12,11 @@ from torch import nn
 
 from ..checkpoints import fit_weights
 from ..compat.config import Config
-from ..compat.devices import choose_device
+from ..compat.devices import choose_device, mmengine_on
 from ..config.files import ConfigSource
 from ..config.settings import blaming_unknown_keys, task_of
 from ..config.stored import known_data
+from ..engine.optim import can_mix_precision
 from ..heads.speed_up import prepare_heads
 from ..system import keep_freed_memory
 from .description import class_names, describe
@@ -41,7 +42,7 @@ def initialise(module: Any) -> None:
         handler.setLevel(level)
 
 
-def load_model(
+def load_checkpoint(
     config: ConfigSource | None,
     checkpoint: str | Path,
     device: str | None = None,
@@ -50,19 +51,9 @@ def load_model(
     img_size: int | None = None,
     white_level: int | None = None,
     backbone_only: bool = False,
+    amp: bool = False,
 ) -> nn.Module:
-    """A model ready for ``predict``, with ``cfg`` and ``dataset_meta`` as OpenMMLab's own have.
-
-    Args:
-        config: A config's path or name. ``None`` takes the one in the checkpoint, which ours have.
-        checkpoint: A path or a URL. Every tensor of the model must be in it. Its classes and preprocessing apply,
-            unless you set others.
-        device: By default, a GPU if there is one.
-        cfg_options: Overrides, such as ``{"model.test_cfg.score_thr": 0.2}``.
-        img_size: A detector's long side, a segmenter's short side, or a classifier's crop.
-        white_level: The value that is white in 16-bit images.
-        backbone_only: Load the backbone's weights alone, and leave the rest random.
-    """
+    """See ``load.load_model``."""
     chosen = choose_device(device)
     if chosen.type == "cpu":
         keep_freed_memory()
@@ -73,4 +64,6 @@ def load_model(
     loaded.load_state_dict(fit_weights(loaded, found.contents, found.source, complete=not backbone_only))
     model.cfg, model.task = found.config, task_of(found.config)
     model.dataset_meta = known_data(found.meta, found.stored) | {"classes": classes}
+    with mmengine_on(chosen):
+        model.uses_amp = amp and can_mix_precision()
     return prepare_heads(model, model.cfg.get("fast_heads", True)).to(chosen).eval()

@@ -1,148 +1,147 @@
-"""Run a loaded model on images."""
+"""Run a loaded model on images. Nothing here imports torch, which an ONNX file does not need."""
 
-import collections
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-from mmcv.image import rescale_size
-from mmengine.dataset import Compose, pseudo_collate
-from mmengine.registry import DefaultScope
+from PIL import Image, ImageOps
 
-from ..compat.config import dicts_in
-from ..config.origins import is_yours
-from ..config.settings import lookup
-from ..data.images import read_image
+from ..data.images import Encoded, read_image
 from ..data.labels import Labels
 from ..errors import InputError
-from ..ops import heads
+from ..system import ahead
+from . import tiles
+from .predictor import Predictor, predictor_of
+from .steps import KEEP_SIZE, Sample, Step, require_resizable
 
-Source = str | Path | np.ndarray
-_KEEP_SIZE = {"type": "Resize", "scale_factor": 1.0}
+Source = str | Path | np.ndarray | Image.Image | bytes | bytearray | memoryview
+Load = Callable[[Predictor, Any], np.ndarray]
 _READERS = 4
-_SHORTEST_SIDE = 3  # Of what the stem can take.
-_LONGEST_STRETCH = 20_000  # RetinaNet sets only the short side, so a small banner could take gigabytes.
-_PIXELS_PER_BATCH = {"cpu": 1 << 20, "other": 1 << 23}
+_MAX_WHOLE_PIXELS, _WINDOW = 2048 * 1024, 1024  # For a segmenter that keeps its images' size.
 
 
-def preprocessing(model: Any, keep_size: bool = False) -> list[dict[str, Any]]:
-    """The steps of the test pipeline that follow loading. ``keep_size`` leaves out the resizing."""
-    steps = lookup(model.cfg, "test_dataloader.dataset.pipeline")
-    if not steps:
-        raise InputError("The config has no test_dataloader.dataset.pipeline to prepare images with")
-    steps = [step for step in steps if not step["type"].rpartition(".")[2].startswith("Load")]
-    return [_KEEP_SIZE, steps[-1]] if keep_size else steps
+def _name_of(source: Source) -> object:
+    return source if isinstance(source, str | Path) else "An image in memory"
 
 
-def load_image(model: Any, source: Source) -> np.ndarray:
+def _as_file(picture: Image.Image) -> Encoded:
+    """Upright and uncompressed, so that every mode is read as its file would be."""
+    file = Encoded()
+    try:
+        ImageOps.exif_transpose(picture).save(file, "TIFF", compression="raw")
+    except (OSError, ValueError) as error:
+        raise InputError(f"{getattr(picture, 'filename', '') or file}: damaged or closed ({error})") from error
+    return file
+
+
+def load_image(predictor: Predictor, source: Source) -> np.ndarray:
     """A BGR image, read as the model's training images were."""
-    if not isinstance(source, np.ndarray):
-        level = model.cfg.get("image_white_level")
-        return read_image(source, white_level=level, check_level=not is_yours(model.cfg, "image_white_level"))
-    if source.dtype != np.uint8 or source.shape[2:] != (3,) or not source.size:
+    if isinstance(source, np.ndarray):
+        if source.dtype != np.uint8 or source.shape[2:] != (3,) or not source.size:
+            raise InputError(
+                f"An image array must be (H, W, 3) uint8 in BGR order, got {source.dtype} of shape {source.shape}"
+            )
+        return source
+    if not isinstance(source, Source):
         raise InputError(
-            f"An image array must be (H, W, 3) uint8 in BGR order, got {source.dtype} of shape {source.shape}"
+            f"An image must be a path, an array, a PIL image or a file's bytes, got {type(source).__name__}"
         )
-    return source
+    if isinstance(source, Image.Image):
+        source = _as_file(source).getvalue()
+    file = source if isinstance(source, str | Path) else Encoded(source)
+    return read_image(file, white_level=predictor.white_level, check_level=not predictor.is_level_given)
 
 
-def _check_resizing(image: np.ndarray, steps: list[dict[str, Any]], name: object) -> None:
-    """Refuse a strip that keeping its proportions would shrink to nothing or blow up beyond the memory."""
-    height, width = image.shape[:2]
-    if min(height, width) < _SHORTEST_SIDE and any(step.get("scale_factor") == 1 for step in steps):
-        raise InputError(f"{name}: at {width}x{height} it is too small to keep its size")
-    for step in steps:
-        if step.get("keep_ratio") and step.get("scale"):
-            size = rescale_size((width, height), tuple(np.broadcast_to(step["scale"], 2).tolist()))
-            if min(size) < _SHORTEST_SIDE or max(size) > max(height, width, _LONGEST_STRETCH):
-                raise InputError(
-                    f"{name}: at {width}x{height} it is too narrow, and would be resized to {size[0]}x{size[1]}. "
-                    "Cut it into tiles, or give --keep-size."
-                )
-
-
-def _read_ahead(read: Callable[[Any], Any], sources: Iterable[Any]) -> Iterator[Any]:
-    """``map`` on threads, never more than a few items ahead."""
-    with ThreadPoolExecutor(_READERS) as pool:
-        pending: collections.deque = collections.deque()
-        for source in sources:
-            pending.append(pool.submit(read, source))
-            if len(pending) > _READERS:
-                yield pending.popleft().result()
-        yield from (future.result() for future in pending)
-
-
-@torch.inference_mode()
-def _run_batch(model: Any, samples: list[dict[str, Any]]) -> list[Labels]:
-    with heads.recycling(next(model.parameters())):
-        outputs = model.test_step(pseudo_collate(samples))
-    return [Labels.from_prediction(output.to_dict(), model.dataset_meta["classes"]) for output in outputs]
-
-
-def _run_group(model: Any, group: Sequence[dict[str, Any] | InputError]) -> list[Labels | InputError]:
+def _run_group(predictor: Predictor, group: Sequence[Sample | InputError]) -> list[Labels | InputError]:
     """Batch only images of one size: the gates average over padding, so padding would change results."""
     results: list[Any] = list(group)
-    by_size: dict[torch.Size, list[int]] = {}
+    by_size: dict[tuple[int, ...], list[int]] = {}
     for i, sample in enumerate(group):
         if not isinstance(sample, InputError):
-            by_size.setdefault(sample["inputs"].shape[1:], []).append(i)
-    budget = _PIXELS_PER_BATCH["cpu" if next(model.parameters()).is_cpu else "other"]
-    for size, indices in by_size.items():
-        step = max(1, budget // size.numel())
+            by_size.setdefault(tuple(sample["inputs"].shape[1:]), []).append(i)
+    for (height, width), indices in by_size.items():
+        step = max(1, predictor.pixels_per_batch // (height * width))
         for batch in (indices[start : start + step] for start in range(0, len(indices), step)):
-            for i, labels in zip(batch, _run_batch(model, [results[i] for i in batch]), strict=True):
+            for i, labels in zip(batch, predictor.run([results[i] for i in batch]), strict=True):
                 results[i] = labels
     return results
 
 
+def _on_whole_images(
+    predictor: Predictor, sources: Iterable[Any], batch_size: int, steps: Sequence[Step], load: Load
+) -> Iterator[Labels | InputError]:
+    preparer = predictor.preparer(steps)
+    if not any(step.keys() & {"scale", "crop_size", "height"} for step in steps):
+        batch_size = 1  # Images at their own size can be large.
+
+    def prepare(source: Any) -> Sample | InputError:
+        try:
+            image = load(predictor, source)
+            require_resizable(image, steps, _name_of(source))
+        except InputError as error:
+            return error
+        return preparer(image)
+
+    prepared = ahead(prepare, sources, _READERS)
+    while group := list(itertools.islice(prepared, batch_size)):
+        yield from _run_group(predictor, group)
+
+
+def _raising(results: Iterable[Labels | InputError]) -> Iterator[Labels]:
+    for result in results:
+        if isinstance(result, InputError):
+            raise result
+        yield result
+
+
+def _on_tiles(
+    predictor: Predictor, source: Any, batch_size: int, steps: Sequence[Step], load: Load, tile: int | None
+) -> Labels | InputError:
+    try:
+        image = load(predictor, source)
+        is_whole = tile is None and image.shape[0] * image.shape[1] <= _MAX_WHOLE_PIXELS
+        places = tiles.cover(image.shape[0], image.shape[1], max(image.shape) if is_whole else tile or _WINDOW)
+        crops = [image[place.rows, place.columns] for place in places]
+        require_resizable(crops[0], steps, _name_of(source))
+        return tiles.merge(places, _raising(_on_whole_images(predictor, crops, batch_size, steps, load_image)))
+    except InputError as error:
+        return error
+
+
 def iter_predictions(
-    model: Any,
+    predictor: Predictor,
     sources: Iterable[Any],
     batch_size: int = 16,
-    steps: list[dict[str, Any]] | None = None,
-    load: Callable[[Any, Any], np.ndarray] = load_image,
+    steps: Sequence[Step] | None = None,
+    load: Load = load_image,
+    tile: int | None = None,
 ) -> Iterator[Labels | InputError]:
     """For each source in order, its prediction or the reason that it cannot be read. Memory stays flat."""
     if batch_size < 1:
         raise InputError(f"The batch size must be at least 1, got {batch_size}")
-    steps = steps or preprocessing(model)
-    with DefaultScope.overwrite_default_scope(model.cfg.default_scope):
-        pipeline = Compose(steps)
-    if not any(step.keys() & {"scale", "crop_size"} for step in dicts_in(steps)):
-        batch_size = 1  # Images at their own size can be large.
-
-    def prepare(source: Any) -> dict[str, Any] | InputError:
-        try:
-            image = load(model, source)
-            _check_resizing(image, steps, "An image array" if isinstance(source, np.ndarray) else source)
-        except InputError as error:
-            return error
-        sample = pipeline(
-            {"img": image, "img_shape": image.shape[:2], "ori_shape": image.shape[:2], "img_id": 0, "img_path": None}
-        )
-        sample["data_samples"].set_metainfo({"windows": steps[0] is _KEEP_SIZE})
-        return sample
-
-    prepared = _read_ahead(prepare, sources)
-    while group := list(itertools.islice(prepared, batch_size)):
-        yield from _run_group(model, group)
+    if tile is not None and (predictor.task == "cls" or tile < tiles.SMALLEST):
+        raise InputError(f"Tiles are for detectors and segmenters, and have at least {tiles.SMALLEST} pixels a side")
+    steps = predictor.steps if steps is None else steps
+    if tile or (predictor.task == "seg" and KEEP_SIZE in steps):
+        return (_on_tiles(predictor, source, batch_size, steps, load, tile) for source in sources)
+    return _on_whole_images(predictor, sources, batch_size, steps, load)
 
 
 def predict(
-    model: Any, images: Source | Iterable[Source], batch_size: int = 16, keep_size: bool = False
+    model: Any,
+    images: Source | Iterable[Source],
+    batch_size: int = 16,
+    keep_size: bool = False,
+    *,
+    tile: int | None = None,
 ) -> list[Labels]:
-    """One ``Labels`` for each image: a path, or an (H, W, 3) uint8 array in BGR order.
+    """One ``Labels`` for each image: a path, a file's bytes, a PIL image, or an (H, W, 3) uint8 array in BGR order.
 
     With ``keep_size``, images are not resized as in the config, and a segmenter slides a window over large ones.
+    With ``tile``, the model sees overlapping squares of that many pixels a side, each as if it were an image.
     """
     sources = [images] if isinstance(images, Source) else images
-    results = []
-    for result in iter_predictions(model, sources, batch_size, preprocessing(model, keep_size)):
-        if isinstance(result, InputError):
-            raise result
-        results.append(result)
-    return results
+    steps = [KEEP_SIZE] if keep_size else None
+    return list(_raising(iter_predictions(predictor_of(model), sources, batch_size, steps, tile=tile)))

@@ -1,12 +1,14 @@
 """Fonts for class names in any script."""
 
 import functools
+import importlib.util
 from pathlib import Path
+from typing import Any
 
-import matplotlib
 from PIL import ImageFont
 
-DEFAULT_FONT = str(Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"))
+_MATPLOTLIB: Any = importlib.util.find_spec("matplotlib")  # Importing it would take a fifth of a second.
+DEFAULT_FONT = str(Path(_MATPLOTLIB.origin).with_name("mpl-data") / "fonts" / "ttf" / "DejaVuSans.ttf")
 
 
 @functools.cache

@@ -10,11 +10,16 @@ from PIL.PngImagePlugin import PngInfo
 from ..errors import InputError, first_few
 
 _MARK = "Made by mmcyclemlp"
+VIDEO_MARK = (8 + len(_MARK)).to_bytes(4) + b"free" + _MARK.encode()  # A box that MP4's players skip.
 
 
 def is_ours(path: str | Path) -> bool:
-    """Whether ``save_picture`` wrote this file."""
+    """Whether ``save_picture`` or ``video_file`` wrote this file."""
     try:
+        if str(path).endswith(".mp4"):
+            with open(path, "rb") as file:
+                file.seek(-len(VIDEO_MARK), os.SEEK_END)
+                return file.read() == VIDEO_MARK
         with Image.open(path) as image:
             return image.info.get("comment") in (_MARK, _MARK.encode())
     except (OSError, ValueError, Image.DecompressionBombError):

@@ -164,7 +164,7 @@ def test_a_stock_coco_checkpoint_gets_cocos_category_ids():
     from mmdet.datasets import CocoDataset
 
     names = CocoDataset.METAINFO["classes"]
-    ids = predict_files._category_ids(SimpleNamespace(task="det", dataset_meta={"classes": names}))
+    ids = predict_files.category_ids(SimpleNamespace(task="det", dataset_meta={"classes": names}))
     by_name = dict(zip(names, ids, strict=True))
     assert [by_name[name] for name in ("person", "stop sign", "bottle", "toilet", "toothbrush")] == [1, 13, 44, 70, 90]
 

@@ -1,9 +1,12 @@
 """The benchmark's suites. Each row times its contenders in turn, on the same weights and threads."""
 
 import contextlib
+import functools
 import itertools
+import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,6 +17,7 @@ from ...config.settings import task_of
 from ...errors import InputError
 from ...heads.speed_up import prepare_heads
 from ...inference.model import build_model, initialise
+from ...inference.runtimes import open_session
 from ...models import CycleMLP, T2TViT
 from ...ops import cpu_multiplies
 from ...ops.diagnostics import kernel_calls
@@ -34,6 +38,7 @@ class Row:
     gflop: float | None = None
     megapixels: float | None = None
     weighed: Sequence[str] = ()
+    rivals: Mapping[str, Sequence[str]] = field(default_factory=dict)  # For a contender, those that it must beat.
 
 
 def random_labels(task: str, shape: Shape, device: str) -> list[Any]:
@@ -74,6 +79,7 @@ class Bench:
     arch: str
     stepsize: int
     device: str
+    exports: Sequence[str] = ()
 
     def _backbone(self, arch: str | None = None, stepsize: int | None = None) -> nn.Module:
         return CycleMLP(arch or self.arch, stepsize or self.stepsize, out_indices=(0, 1, 2, 3))
@@ -136,14 +142,14 @@ class Bench:
         )
         session = None
         if self.device == "cpu":
-            from ...export import runtime_session
+            from ...export.graphs import BackboneGraph
+            from ...export.tracing import trace
 
-            session = runtime_session(ours)
+            session = open_session(trace(BackboneGraph(ours))[0].SerializeToString(), threads=torch.get_num_threads())
         for shape, training in works:
             calls = {"torch.compile": self._call(baselines.compiled(ours), shape, training)}
             if session is not None:
-                feed = {"images": torch.randn(shape[0], 3, *shape[1:]).numpy()}
-                calls["ONNX Runtime"] = lambda feed=feed: session.run(None, feed)  # type: ignore[misc]
+                calls["ONNX Runtime"] = functools.partial(session.run, torch.randn(shape[0], 3, *shape[1:]).numpy())
                 calls["released"] = self._call(baselines.released(ours), shape, training)
             name = f"plain shift, {_work(shape, training)}"
             yield Row(name, calls | {"ours": self._call(ours, shape, training)})
@@ -177,6 +183,17 @@ class Bench:
                 calls = {name: self._call(m, shape, mode == "loss", labels, mode) for name, m in models.items()}
                 yield Row(f"{family}, {_work(shape, mode == 'loss')}", calls)
 
+    def deploy(self) -> Iterator[Row]:
+        if self.device != "cpu":
+            return
+        from .deployment import contenders
+
+        with tempfile.TemporaryDirectory() as folder:
+            for name, calls in contenders(self.arch, self.stepsize, self.exports, Path(folder)):
+                rivals = {"ours, bfloat16": ["OpenVINO, bfloat16"]} if "OpenVINO, bfloat16" in calls else {}
+                in_float32 = [title for title in ("ONNX Runtime", "OpenVINO") if title in calls]
+                yield Row(name, calls, rivals={title: in_float32 for title in calls if "ours" in title} | rivals)
+
     def t2t(self) -> Iterator[Row]:
         for tokenizer, side, training in itertools.product(("performer", "transformer"), (224, 384), (False, True)):
             ours, shape = T2TViT("14", tokenizer, img_size=side), (64 if self.device == "cuda" else 2, side, side)
@@ -195,6 +212,8 @@ def _measure(row: Row, repeats: int, device: str, peak_gflops: float) -> dict[st
     first = next(iter(results.values()))["ms"]
     for name, result in results.items():
         result["speedup"] = first / result["ms"]
+        if name in row.rivals:
+            result["against_best_rival"] = min(results[rival]["ms"] for rival in row.rivals[name]) / result["ms"]
         if name in row.weighed:
             result["peak_mb"] = timing.peak_megabytes(row.calls[name], device)
         if row.megapixels:
