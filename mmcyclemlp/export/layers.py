@@ -11,7 +11,7 @@ from ..models.layers.cycle_fc import CycleFC, Model, with_cycle_fc_as
 
 
 def _as_tokens(maps: Tensor) -> Tensor:
-    return maps.permute(0, 2, 3, 1).flatten(1, 2)
+    return maps.permute(0, 2, 3, 1).flatten(0, 2)
 
 
 class ConvCycleFC(nn.Module):
@@ -34,7 +34,7 @@ class ConvCycleFC(nn.Module):
 
 
 class TokenStage(nn.Module):
-    """A stage on (N, H * W, C) tokens. OpenVINO takes four axes for (N, C, H, W), and reorders them at every step."""
+    """A stage on (N * H * W, C) tokens. OpenVINO takes four axes for (N, C, H, W), and reorders them at every step."""
 
     def __init__(self, stage: CycleStage) -> None:
         super().__init__()
@@ -47,14 +47,15 @@ class TokenStage(nn.Module):
             output = branch(tokens if channels_last else maps)
             outputs.append(_as_tokens(output) if output.ndim == 4 else output)
         if mixer.gate is not None:
+            outputs = [output.reshape(shape[0], -1, shape[3]) for output in outputs]
             means = [output.mean(1) for output in outputs]
             gates = mixer.gate(sum(means[1:], means[0])).unflatten(1, (-1, len(outputs))).softmax(2)
             outputs = [output * gates[:, None, :, i] for i, output in enumerate(outputs)]
-        return mixer.proj(sum(outputs[1:], outputs[0]))
+        return mixer.proj(sum(outputs[1:], outputs[0]).flatten(0, -2))
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.downsample(x)
-        tokens = x.flatten(1, 2)
+        tokens = x.flatten(0, 2)
         block: Any
         for block in self.blocks:
             tokens = tokens + self._mix(block.mixer, block.norm1(tokens), x.shape)

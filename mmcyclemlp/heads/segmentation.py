@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from mmengine.structures import PixelData
 from mmseg.models import EncoderDecoder, FCNHead, FPNHead, UPerHead
 from mmseg.models.decode_heads.decode_head import BaseDecodeHead
+from mmseg.models.utils import Upsample
 from torch import Tensor
 
 from ..compat.segmenters import CountedCrossEntropyLoss
-from ..compat.torch_internals import parts_unless_hooked
+from ..compat.torch_internals import is_hooked, parts_unless_hooked
 from ..ops import heads
 from .label_maps import label_maps
 
@@ -47,7 +49,22 @@ class SmallScoresHead(BaseDecodeHead):
 
 
 class SmallScoresFPNHead(SmallScoresHead, FPNHead):
-    pass
+    def forward(self, inputs: Sequence[Tensor]) -> Tensor:
+        """The coarser levels all end in the same doubling, which is linear. In inference, their sum is doubled once."""
+        finest, *coarser = self.scale_heads
+        is_plain = coarser and all(type(head[-1]) is Upsample for head in coarser)
+        if not (is_plain and heads.is_inference(*inputs)) or any(map(is_hooked, self.scale_heads.modules())):
+            return super().forward(inputs)
+        levels = self._transform_inputs(inputs)
+        halfway = [head[:-1](level) for head, level in zip(coarser, levels[1:], strict=True)]
+        if len({part.shape for part in halfway}) == 1:
+            halfway = [sum(halfway[1:], halfway[0])]
+        total = finest(levels[0])
+        for part in map(coarser[0][-1], halfway):
+            if part.shape != total.shape:
+                part = F.interpolate(part, total.shape[2:], mode="bilinear", align_corners=self.align_corners)
+            total = total + part
+        return self.cls_seg(total)
 
 
 class SmallScoresUPerHead(SmallScoresHead, UPerHead):

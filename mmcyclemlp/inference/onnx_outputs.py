@@ -34,16 +34,15 @@ def _pasted(mask: np.ndarray, box: np.ndarray, height: int, width: int, threshol
 
 
 def objects_of(outputs: Outputs, metadata: Metadata, sample: Sample) -> Labels:
-    (height, width), seen = sample["ori_shape"], np.tile(sample["img_shape"][::-1], 2).astype(np.float32)
-    boxes = np.minimum(outputs["boxes"], seen)  # The graph cannot tell the image from its padding.
+    height, width = sample["ori_shape"]
+    corner = np.array([width, height, width, height], np.float32)
+    with_padding = outputs["boxes"] * (corner / np.tile(sample["img_shape"][::-1], 2).astype(np.float32))
+    boxes = np.minimum(with_padding, corner)  # The graph cannot tell the image from its padding.
     is_found = (outputs["scores"] > (metadata.score_threshold or 0)) & (boxes[:, 2:] > boxes[:, :2]).all(1)
-    factors = np.array([width, height, width, height], np.float32) / seen
-    found = Labels(
-        metadata.classes, outputs["labels"][is_found], outputs["scores"][is_found], boxes[is_found] * factors
-    )
+    found = Labels(metadata.classes, outputs["labels"][is_found], outputs["scores"][is_found], boxes[is_found])
     if "masks" in outputs:
         threshold = metadata.mask_threshold or _MASK_THRESHOLD
-        covers = zip(outputs["masks"][is_found], outputs["boxes"][is_found] * factors, strict=True)
+        covers = zip(outputs["masks"][is_found], with_padding[is_found], strict=True)
         found.masks = [_pasted(mask, box, height, width, threshold) for mask, box in covers]
     return found
 

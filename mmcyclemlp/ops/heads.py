@@ -65,7 +65,7 @@ def _is_float32_work(x: Tensor, weight: Tensor) -> bool:
 
 
 def can_convolve(x: Tensor, weight: Tensor) -> bool:
-    """Whether Winograd's method is the fastest way. In float32, it beats bfloat16 on all but AMX's processors."""
+    """Whether Winograd's method is the fastest way. Under autocast too, except on AMX's processors."""
     is_channels_last = x.ndim == 4 and x.is_contiguous(memory_format=torch.channels_last)
     if not (is_channels_last and has_kernels(x) and weight.dtype == torch.float32 and winograd.is_faster(x, weight)):
         return False
@@ -81,14 +81,16 @@ def conv3x3(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 def is_inference(*tensors: Tensor | None) -> bool:
     """Whether neither autograd nor a tracer needs to see an op on ``tensors``."""
-    return not torch.is_grad_enabled() and is_plain(*tensors)
+    return not torch.is_grad_enabled() and is_plain(*tensors) and not torch.jit.is_tracing()
 
 
 def convolve_maps(
     maps: Sequence[Tensor], weight: Tensor, epilogue: Epilogue, wanted: Sequence[Tensor] = ()
 ) -> list[Tensor]:
     """``conv3x3`` and its ``epilogue`` for each map, in inference. Outside the (N, H, W) ``wanted``, it may give 0."""
-    found = winograd.convolve([x.permute(0, 2, 3, 1).float() for x in maps], weight, epilogue, wanted)
+    found = winograd.convolve(
+        [x.permute(0, 2, 3, 1).float() for x in maps], weight, epilogue, wanted, panels.uses_bfloat16()
+    )
     return [x.permute(0, 3, 1, 2) for x in found]
 
 

@@ -9,14 +9,20 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from mmengine.dataset import Compose
+from mmengine.registry import DefaultScope
+from PIL import ExifTags, Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from mmcyclemlp import InputError, apis
 from mmcyclemlp.checkpoints import read_checkpoint
 from mmcyclemlp.cli import main
+from mmcyclemlp.engine.optim import can_mix_precision
 from mmcyclemlp.inference import files as predict_files
+from mmcyclemlp.inference import steps
+from mmcyclemlp.inference.predict import load_image
+from mmcyclemlp.inference.predictor import predictor_of
 from mmcyclemlp.results.writer import PredictionWriter
 
 
@@ -65,6 +71,63 @@ def test_a_result_does_not_depend_on_the_batch(family, trained):
             assert alone.label_map.shape == source.shape[:2] and (alone.label_map == together.label_map).mean() > 0.999
         else:
             np.testing.assert_allclose(alone.scores, together.scores, atol=1e-5)
+
+
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "L", "P", "CMYK", "I;16", "turned"])
+def test_pil_images_and_bytes_are_read_as_their_files(mode, trained):
+    predictor, draw = predictor_of(apis.load_model(None, trained("cyclemlp").checkpoint)), np.random.default_rng(0)
+    picture, exif = Image.fromarray(draw.integers(0, 256, (20, 30, 3), np.uint8)), Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6 if mode == "turned" else 1
+    if mode == "I;16":
+        picture = Image.fromarray(draw.integers(0, 1 << 16, (20, 30), np.uint16))
+    path = Path("a.jpg" if mode in ("CMYK", "turned") else "a.png")
+    picture.convert("RGB" if mode == "turned" else mode).save(path, exif=exif)
+    expected = load_image(predictor, path)
+    assert expected.shape == ((30, 20, 3) if mode == "turned" else (20, 30, 3))
+    for source in (Image.open(path), path.read_bytes()):
+        assert np.array_equal(load_image(predictor, source), expected)
+        assert len(apis.predict(predictor, source)) == 1
+
+
+@pytest.mark.parametrize(("source", "message"), [(b"no image", "An image in memory: damaged"), ([3], "got int")])
+def test_what_is_no_image_gets_a_message(source, message, trained):
+    with pytest.raises(InputError, match=message):
+        apis.predict(apis.load_model(None, trained("cyclemlp").checkpoint), source)
+
+
+@pytest.mark.lane
+@pytest.mark.parametrize(
+    ("scope", "step"),
+    [
+        ("mmdet", {"type": "Resize", "scale": (133, 80), "keep_ratio": True}),
+        ("mmdet", {"type": "Resize", "scale": (60, 90), "interpolation": "area"}),
+        ("mmseg", {"type": "Resize", "scale": (204, 51), "keep_ratio": True}),
+        ("mmseg", {"type": "ResizeToMultiple", "size_divisor": 32}),
+        ("mmpretrain", {"type": "Resize", "scale": 48, "interpolation": "lanczos"}),
+        ("mmpretrain", {"type": "ResizeEdge", "scale": 56, "backend": "pillow", "interpolation": "bicubic"}),
+        ("mmpretrain", {"type": "ResizeEdge", "scale": 56, "edge": "long"}),
+        ("mmpretrain", {"type": "CenterCrop", "crop_size": (41, 64)}),
+    ],
+)
+def test_our_resizing_steps_give_openmmlabs_pixels(scope, step):
+    draw = np.random.default_rng(0)
+    with DefaultScope.overwrite_default_scope(scope):
+        stock = Compose([step])
+    for _ in range(40):
+        image = draw.integers(0, 256, (*draw.integers(20, 150, 2), 3), np.uint8)
+        found, expected = steps.function_of(step)(steps.new_sample(image)), stock(steps.new_sample(image))
+        assert np.array_equal(found["img"], expected["img"]) and found["img_shape"] == expected["img_shape"]
+        assert scope != "mmdet" or found["scale_factor"] == expected["scale_factor"]
+    assert steps.function_of(step | {"another_setting": 1}) is None
+
+
+def test_amp_gives_nearly_the_same_labels(trained):
+    ours = trained("fpn")
+    exact, mixed = (apis.load_model(None, ours.checkpoint, amp=amp) for amp in (False, True))
+    is_on = []
+    mixed.neck.register_forward_pre_hook(lambda _, x: is_on.append(torch.is_autocast_enabled(x[0][0].device.type)))
+    (a,), (b,) = (apis.predict(model, ours.data.root / "images/val/val_0001.jpg") for model in (exact, mixed))
+    assert is_on == [can_mix_precision()] and (a.label_map == b.label_map).mean() > 0.97
 
 
 def test_keep_size(trained):

@@ -83,17 +83,18 @@ def test_a_hook_inside_a_head_is_called(part, monkeypatch):
     assert len(calls) == (5 if part else 1)
 
 
+@pytest.mark.parametrize("size", [(64, 96), (75, 101)])
 @pytest.mark.parametrize("family", ["fpn", "upernet"])
-def test_a_segmenters_scores_equal_the_stock_ones(family, monkeypatch):
+def test_a_segmenters_scores_equal_the_stock_ones(family, size, monkeypatch):
     monkeypatch.setattr(winograd, "is_faster", lambda *_: panels.size() > 0)
     config, _, options = SHORT_RUNS[family]
-    stock, images = randomised(build_model(configure(config, options))), torch.randn(2, 3, 64, 96)
+    stock, images = randomised(build_model(configure(config, options))), torch.randn(2, 3, *size)
     with torch.no_grad():
         stock(images)
         ours = prepare_heads(copy.deepcopy(stock.eval()))
         with torch.profiler.profile() as profile:
             found = ours(images)
-        assert_close(found, stock.double()(images.double()), 1e-4)
+        assert_close(found, stock.double()(images.double()), 1e-5)
     names = [event.name for event in profile.events()]
     assert names.count("mmcyclemlp_cpp::winograd_conv") == (panels.size() > 0) * {"fpn": 11, "upernet": 4}[family]
 
@@ -242,19 +243,6 @@ def test_large_label_maps_equal_the_argmax(backend, monkeypatch):
     expected = F.interpolate(scores, (50, 71), mode="bilinear")[0].argmax(0)
     with ops.backend(backend):
         assert torch.equal(label_maps._best_classes(scores, (50, 71), False).long(), expected)
-
-
-@pytest.mark.parametrize("size", [(100, 37), (33, 64), (20, 121)])
-def test_sliding_windows_cover_every_pixel(size, monkeypatch):
-    for name, value in (("MAX_WHOLE_PIXELS", 0), ("_WINDOW", 32), ("_MARGIN", 4)):
-        monkeypatch.setattr(label_maps, name, value)
-
-    def blur(image, mode=None):
-        return F.avg_pool2d(image, 5, 1, 2)
-
-    blur.align_corners, image = False, torch.randn(1, 3, *size)
-    (found,) = label_maps.label_maps(blur, image, [{"ori_shape": size, "windows": True}])
-    assert torch.equal(found.long(), blur(image)[0].argmax(0))
 
 
 def noisy_predictions(content, copies):

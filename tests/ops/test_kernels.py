@@ -142,7 +142,8 @@ def test_transposed_products(shape, onednn, monkeypatch, threads):
 @pytest.mark.parametrize("inputs", [1, 32, 67, 1601])
 def test_products_under_autocast_round_their_operands_only(inputs, threads):
     x, weight, residual = torch.randn(3, 5, 9, inputs), torch.randn(21, inputs), torch.randn(3, 5, 9, 21)
-    x.view(torch.int32).bitwise_or_(1)  # No ties, which panels round away from zero.
+    for operand in (x, weight):
+        operand.view(torch.int32).bitwise_or_(1)  # No ties, which panels round away from zero.
     x[0, 0, 0, 0], x[1, 0, 0, -1] = torch.tensor(-1, dtype=torch.int32).view(torch.float32), torch.inf
     kind = torch.bfloat16 if products.cpu_multiplies(torch.bfloat16) else torch.float32
     expected = reference.shift_linear(x.to(kind).double(), None, weight.to(kind).double(), None, residual.double())
@@ -259,6 +260,16 @@ def test_winograd_takes_a_pyramid_with_its_norm_and_relu(is_sparse, threads):
         product = F.conv2d(x.double().permute(0, 3, 1, 2), weight.double(), padding=1).permute(0, 2, 3, 1)
         assert_close(found[mask], (product * scale + bias).relu()[mask], 3e-5)
     assert (results[0] == 0).all(3).any() == is_sparse
+
+
+@pytest.mark.skipif(not (panels.size() and products.cpu_multiplies(torch.bfloat16)), reason="this needs bfloat16")
+@pytest.mark.parametrize("channels", [1, 19, 64, 97])
+def test_winograd_in_bfloat16_stays_within_a_few_roundings(channels, threads):
+    x, weight = torch.randn(2, 45, 38, channels), torch.randn(70, channels, 3, 3)
+    winograd.convolve([torch.full_like(x, torch.nan)], weight, winograd.Epilogue())  # This spoils the working memory.
+    (found,) = winograd.convolve([x], weight, winograd.Epilogue(), in_bfloat16=True)
+    expected = F.conv2d(x.double().permute(0, 3, 1, 2), weight.double(), padding=1).permute(0, 2, 3, 1)
+    assert 2**-10 < (found - expected).norm() / expected.norm() < 2**-6
 
 
 @pytest.mark.skipif(not panels.size(), reason="this needs oneDNN on x86")

@@ -79,8 +79,8 @@ TORCH_LIBRARY(mmcyclemlp_cpp, m) {
 
   // winograd_conv.h
   define(
-      "winograd_conv(Tensor[] maps, Tensor weight, Tensor? scale, Tensor? bias, bool relu, Tensor[] wanted) "
-      "-> Tensor[]",
+      "winograd_conv(Tensor[] maps, Tensor weight, Tensor? scale, Tensor? bias, bool relu, bool in_bfloat16, "
+      "Tensor[] wanted) -> Tensor[]",
       winograd_conv);
 
   // resized_scores.h

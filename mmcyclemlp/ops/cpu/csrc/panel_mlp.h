@@ -158,8 +158,8 @@ NOINLINE FLATTEN void panel_gelu_backward(float* grad, const float* product, con
     }
     const auto z = load(product + i, LANES) + Vec<float>(bias[row]);
     const auto z_grad = load(grad + i, LANES) * gelu_derivative(z);
-    store(activations + row * stride + column, gelu_value(z), LANES);
-    store(hidden_grad + row * stride + column, z_grad, LANES);
+    store_operand(activations + row * stride + column, gelu_value(z), LANES);
+    store_operand(hidden_grad + row * stride + column, z_grad, LANES);
     store(grad + i, z_grad, LANES);
     column += LANES;
     if (column == width) {

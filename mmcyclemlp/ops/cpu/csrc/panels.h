@@ -86,9 +86,35 @@ inline void transposed_copy(const Tensor& matrices, const Tensor& out) {
   });
 }
 
+using Bits = at::vec::Vectorized<int32_t>;
+
+// A bfloat16 is the upper half of a float. To round to the nearest, add half its last place and clear the lower half.
+// Adding as a float, not to the bits, keeps every NaN a NaN.
+INLINE inline Bits round_to_upper_half(const Vec<float>& x) {
+  const auto power_of_two = x & Vec<float>(-INFINITY);  // The sign and the exponent of x.
+  const auto nudged = at::vec::fmadd(power_of_two, Vec<float>(1.f / 256), x);
+  return at::vec::cast<int32_t>(nudged) & Bits(~0xFFFF);
+}
+
+// Stores part of a product's operand. For bfloat16, it takes half the instructions of `store`, which breaks ties
+// evenly.
+template <typename T>
+INLINE inline void store_operand(T* to, const Vec<float>& value, int64_t count) {
+  if constexpr (std::is_same_v<T, at::BFloat16>) {
+    using Words [[gnu::vector_size(4 * LANES)]] = uint32_t;
+    using Halves [[gnu::vector_size(2 * LANES)]] = uint16_t;
+    Words words;
+    round_to_upper_half(value).store(&words);
+    const Halves halves = __builtin_convertvector(words >> 16, Halves);
+    std::memcpy(to, &halves, count * sizeof(T));
+  } else {
+    store(to, value, count);
+  }
+}
+
 // Rounds `count` values to bfloat16. Zeros follow, up to `padded_count`.
 NOINLINE FLATTEN inline void round_row(const float* from, int64_t count, at::BFloat16* to, int64_t padded_count) {
-  for_vectors<float>(count, [=](int64_t i, int64_t n) INLINE { store(to + i, load(from + i, n), n); });
+  for_vectors<float>(count, [=](int64_t i, int64_t n) INLINE { store_operand(to + i, load(from + i, n), n); });
   std::fill(to + count, to + padded_count, at::BFloat16(0, at::BFloat16::from_bits()));
 }
 
@@ -122,14 +148,6 @@ struct Weights {
 // BFLOAT16_DEPTH rows. `pairs` may be `values` itself, if its rows are as long.
 NOINLINE FLATTEN inline void pack_bfloat16_pairs(const float* values, int64_t rows, int64_t columns, float* pairs) {
   const int64_t width = at::round_up(columns, LANES);
-  using Bits = at::vec::Vectorized<int32_t>;
-  // A bfloat16 is the upper half of a float. To round to the nearest, add half its last place and clear the lower
-  // half. Adding as a float, not to the bits, keeps every NaN a NaN.
-  const auto round_to_upper_half = [](const Vec<float>& x) INLINE {
-    const auto power_of_two = x & Vec<float>(-INFINITY);  // The sign and the exponent of x.
-    const auto nudged = at::vec::fmadd(power_of_two, Vec<float>(1.f / 256), x);
-    return at::vec::cast<int32_t>(nudged) & Bits(~0xFFFF);
-  };
   for (int64_t r = 0; r < rows; r += 2) {
     for_vectors<float>(columns, [=](int64_t i, int64_t n) INLINE {
       const Bits even = round_to_upper_half(load(values + r * columns + i, n));

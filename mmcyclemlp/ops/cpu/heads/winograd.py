@@ -1,4 +1,4 @@
-"""3x3 convolution by Winograd's F(4x4, 3x3), for float32 on x86 processors.
+"""3x3 convolution by Winograd's F(4x4, 3x3), for float32 maps on x86 processors.
 
 Necks and heads spend most of their time in such convolutions, and this takes a quarter of the products.
 """
@@ -46,11 +46,15 @@ def _input_planes(x: Tensor) -> Iterator[tuple[int, Tensor]]:
         yield run.start, planes
 
 
-def convolve(maps: Sequence[Tensor], weight: Tensor, epilogue: Epilogue, wanted: Sequence[Tensor] = ()) -> list[Tensor]:
+def convolve(
+    maps: Sequence[Tensor], weight: Tensor, epilogue: Epilogue, wanted: Sequence[Tensor] = (), in_bfloat16: bool = False
+) -> list[Tensor]:
     """See ``csrc/heads/winograd_conv.h``. ``wanted`` has an (N, H, W) mask for each map, or none."""
     scale, bias, relu = epilogue
     tiles = [F.max_pool2d(mask.float(), _TILE, ceil_mode=True).bool() for mask in wanted]
-    return _library.winograd_conv.default(panels.dense(*maps), *panels.dense(weight, scale, bias), relu, tiles)
+    return _library.winograd_conv.default(
+        panels.dense(*maps), *panels.dense(weight, scale, bias), relu, in_bfloat16, tiles
+    )
 
 
 @operator("conv3x3")

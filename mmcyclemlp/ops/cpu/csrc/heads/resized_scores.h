@@ -9,6 +9,8 @@
 
 #include <ATen/ceil_div.h>
 
+#include <bit>
+
 #include "../vectors.h"
 
 namespace mmcyclemlp {
@@ -63,11 +65,13 @@ class ResizedScores {
   void go_to_row(int64_t image, int64_t y) {
     for (int64_t x = 0; x < columns.old_size; ++x) {
       float* to = &current_row[x * padded_classes];
-      float* padding = std::fill_n(to, C, 0.f);
-      std::fill(padding, to + padded_classes, -1e37f);
-      rows.for_sources(y, [&](int64_t source, const Vec<float>& weight) INLINE {
-        const float* from = input + ((image * rows.old_size + source) * columns.old_size + x) * C;
-        for_vectors<float>(C, [&](int64_t i, int64_t n) INLINE { accumulate(to + i, weight * load(from + i, n), n); });
+      for_vectors<float>(C, [&](int64_t i, int64_t n) INLINE {
+        Vec<float> sum(0);
+        rows.for_sources(y, [&](int64_t source, const Vec<float>& weight) INLINE {
+          const float* from = input + ((image * rows.old_size + source) * columns.old_size + x) * C;
+          sum = at::vec::fmadd(weight, load(from + i, n), sum);
+        });
+        store(to + i, Vec<float>::set(Vec<float>(-1e37f), sum, n), LANES);
       });
     }
   }
@@ -97,8 +101,13 @@ class ResizedScores {
       best = at::vec::maximum(best, load(scores + i, LANES));
     }
     const float largest = at::vec::vec_reduce_all<float>([](auto a, auto b) { return at::vec::maximum(a, b); }, best);
-    const auto wins = [=](float score) { return !(score < largest); };  // Written so that NaN finds a class too.
-    return std::min<int64_t>(C - 1, std::find_if(scores, scores + padded_classes, wins) - scores);
+    for (int64_t i = 0; i < padded_classes; i += LANES) {
+      // A bit for each lane that is not below the largest. Written so that NaN finds a class too.
+      if (const unsigned winners = (load(scores + i, LANES) < Vec<float>(largest)).zero_mask()) {
+        return std::min(C - 1, i + std::countr_zero(winners));
+      }
+    }
+    return 0;
   }
 
   const float* input;

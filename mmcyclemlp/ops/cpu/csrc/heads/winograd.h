@@ -20,25 +20,38 @@ constexpr int TILE = 4;
 constexpr int WINDOW = TILE + 2;
 constexpr int PLANES = WINDOW * WINDOW;
 
-// One-dimensional transforms, for the points 0, 1, -1, 2, -2 and infinity. Each takes `inputs` values to `outputs`
-// values, and `s` is the stride of both arrays. `margin` is how far outside the tile a transform starts to read the
-// map. Opposite points share their terms: even + odd is for the point 1 or 2, and even - odd for -1 or -2.
+// The transforms evaluate polynomials at 0, NEAR, -NEAR, FAR, -FAR and infinity. These points magnify rounding errors
+// less than half as much as the usual 1 and 2, which lets the products run in bfloat16.
+constexpr float NEAR = 0.625f;
+constexpr float FAR = 1.5f;
+constexpr float NEAR2 = NEAR * NEAR;
+constexpr float FAR2 = FAR * FAR;
+// The divisors of Lagrange's interpolation, as factors.
+constexpr float ZERO_FACTOR = 1 / (NEAR2 * FAR2);
+constexpr float NEAR_FACTOR = 1 / (2 * NEAR2 * (NEAR2 - FAR2));
+constexpr float FAR_FACTOR = 1 / (2 * FAR2 * (FAR2 - NEAR2));
+
+INLINE inline Floats operator*(float factor, const Floats& vector) { return Floats(factor) * vector; }
+
+// One-dimensional transforms. Each takes `inputs` values to `outputs` values, and `s` is the stride of both arrays.
+// `margin` is how far outside the tile a transform starts to read the map. Opposite points share their terms:
+// even + odd is for the positive one, and even - odd for the negative one.
 struct InputTransform {
   static constexpr int inputs = 6;
   static constexpr int outputs = 6;
   static constexpr int margin = 1;
 
   INLINE static void apply(const Floats* in, Floats* out, int s) {
-    const Floats even1 = in[4 * s] - Floats(4) * in[2 * s];
-    const Floats odd1 = in[3 * s] - Floats(4) * in[s];
-    const Floats even2 = in[4 * s] - in[2 * s];
-    const Floats odd2 = Floats(2) * (in[3 * s] - in[s]);
-    out[0] = Floats(4) * (in[0] - in[2 * s]) + even2;
-    out[s] = even1 + odd1;
-    out[2 * s] = even1 - odd1;
-    out[3 * s] = even2 + odd2;
-    out[4 * s] = even2 - odd2;
-    out[5 * s] = in[5 * s] - in[3 * s] - Floats(2) * odd2;
+    const Floats near_even = in[4 * s] - FAR2 * in[2 * s];
+    const Floats near_odd = NEAR * (in[3 * s] - FAR2 * in[s]);
+    const Floats far_even = in[4 * s] - NEAR2 * in[2 * s];
+    const Floats far_odd = FAR * (in[3 * s] - NEAR2 * in[s]);
+    out[0] = NEAR2 * FAR2 * in[0] - (NEAR2 + FAR2) * in[2 * s] + in[4 * s];
+    out[s] = near_even + near_odd;
+    out[2 * s] = near_even - near_odd;
+    out[3 * s] = far_even + far_odd;
+    out[4 * s] = far_even - far_odd;
+    out[5 * s] = NEAR2 * FAR2 * in[s] - (NEAR2 + FAR2) * in[3 * s] + in[5 * s];
   }
 };
 
@@ -47,14 +60,14 @@ struct OutputTransform {
   static constexpr int outputs = 4;
 
   INLINE static void apply(const Floats* in, Floats* out, int s) {
-    const Floats sum1 = in[s] + in[2 * s];
-    const Floats difference1 = in[s] - in[2 * s];
-    const Floats sum2 = in[3 * s] + in[4 * s];
-    const Floats difference2 = in[3 * s] - in[4 * s];
-    out[0] = in[0] + sum1 + sum2;
-    out[s] = difference1 + Floats(2) * difference2;
-    out[2 * s] = sum1 + Floats(4) * sum2;
-    out[3 * s] = difference1 + Floats(8) * difference2 + in[5 * s];
+    const Floats near_sum = in[s] + in[2 * s];
+    const Floats near_difference = in[s] - in[2 * s];
+    const Floats far_sum = in[3 * s] + in[4 * s];
+    const Floats far_difference = in[3 * s] - in[4 * s];
+    out[0] = in[0] + near_sum + far_sum;
+    out[s] = NEAR * near_difference + FAR * far_difference;
+    out[2 * s] = NEAR2 * near_sum + FAR2 * far_sum;
+    out[3 * s] = NEAR * NEAR2 * near_difference + FAR * FAR2 * far_difference + in[5 * s];
   }
 };
 
@@ -64,15 +77,15 @@ struct OutputAdjoint {
   static constexpr int margin = 0;
 
   INLINE static void apply(const Floats* in, Floats* out, int s) {
-    const Floats even1 = in[0] + in[2 * s];
-    const Floats odd1 = in[s] + in[3 * s];
-    const Floats even2 = in[0] + Floats(4) * in[2 * s];
-    const Floats odd2 = Floats(2) * in[s] + Floats(8) * in[3 * s];
+    const Floats near_even = in[0] + NEAR2 * in[2 * s];
+    const Floats near_odd = NEAR * (in[s] + NEAR2 * in[3 * s]);
+    const Floats far_even = in[0] + FAR2 * in[2 * s];
+    const Floats far_odd = FAR * (in[s] + FAR2 * in[3 * s]);
     out[0] = in[0];
-    out[s] = even1 + odd1;
-    out[2 * s] = even1 - odd1;
-    out[3 * s] = even2 + odd2;
-    out[4 * s] = even2 - odd2;
+    out[s] = near_even + near_odd;
+    out[2 * s] = near_even - near_odd;
+    out[3 * s] = far_even + far_odd;
+    out[4 * s] = far_even - far_odd;
     out[5 * s] = in[3 * s];
   }
 };
@@ -83,15 +96,15 @@ struct FilterTransform {
   static constexpr int margin = 0;
 
   INLINE static void apply(const Floats* in, Floats* out, int s) {
-    const Floats even1 = (in[0] + in[2 * s]) * Floats(-1.f / 6);
-    const Floats minus_odd1 = in[s] * Floats(1.f / 6);
-    const Floats even2 = in[0] * Floats(1.f / 24) + in[2 * s] * Floats(1.f / 6);
-    const Floats odd2 = in[s] * Floats(1.f / 12);
-    out[0] = in[0] * Floats(0.25f);
-    out[s] = even1 - minus_odd1;
-    out[2 * s] = even1 + minus_odd1;
-    out[3 * s] = even2 + odd2;
-    out[4 * s] = even2 - odd2;
+    const Floats near_even = NEAR_FACTOR * (in[0] + NEAR2 * in[2 * s]);
+    const Floats near_odd = NEAR_FACTOR * NEAR * in[s];
+    const Floats far_even = FAR_FACTOR * (in[0] + FAR2 * in[2 * s]);
+    const Floats far_odd = FAR_FACTOR * FAR * in[s];
+    out[0] = ZERO_FACTOR * in[0];
+    out[s] = near_even + near_odd;
+    out[2 * s] = near_even - near_odd;
+    out[3 * s] = far_even + far_odd;
+    out[4 * s] = far_even - far_odd;
     out[5 * s] = in[2 * s];
   }
 };
@@ -101,11 +114,11 @@ struct FilterAdjoint {
   static constexpr int outputs = 3;
 
   INLINE static void apply(const Floats* in, Floats* out, int s) {
-    const Floats scaled_sum1 = (in[s] + in[2 * s]) * Floats(1.f / 6);
-    const Floats sum2 = in[3 * s] + in[4 * s];
-    out[0] = in[0] * Floats(0.25f) - scaled_sum1 + sum2 * Floats(1.f / 24);
-    out[s] = (in[2 * s] - in[s]) * Floats(1.f / 6) + (in[3 * s] - in[4 * s]) * Floats(1.f / 12);
-    out[2 * s] = sum2 * Floats(1.f / 6) - scaled_sum1 + in[5 * s];
+    const Floats near_sum = NEAR_FACTOR * (in[s] + in[2 * s]);
+    const Floats far_sum = FAR_FACTOR * (in[3 * s] + in[4 * s]);
+    out[0] = ZERO_FACTOR * in[0] + near_sum + far_sum;
+    out[s] = NEAR_FACTOR * NEAR * (in[s] - in[2 * s]) + FAR_FACTOR * FAR * (in[3 * s] - in[4 * s]);
+    out[2 * s] = NEAR2 * near_sum + FAR2 * far_sum + in[5 * s];
   }
 };
 
@@ -157,8 +170,8 @@ struct Tiling {
 };
 
 // Transforms the C channels of a window into one row of each plane. `row` is that of the first plane.
-template <typename Transform>
-NOINLINE FLATTEN void window_to_planes(const Tiling::Window& window, int64_t C, float* row, int64_t plane_stride) {
+template <typename Transform, typename T>
+NOINLINE FLATTEN void window_to_planes(const Tiling::Window& window, int64_t C, T* row, int64_t plane_stride) {
   for_vectors<float>(C, [&](int64_t i, int64_t n) INLINE {
     Floats tile[PLANES];
     for (int y = 0; y < Transform::inputs; ++y) {
@@ -169,7 +182,7 @@ NOINLINE FLATTEN void window_to_planes(const Tiling::Window& window, int64_t C, 
     }
     transform_tile<Transform>(tile);
     for (int k = 0; k < PLANES; ++k) {
-      store(row + k * plane_stride + i, tile[k], n);
+      store_operand(row + k * plane_stride + i, tile[k], n);
     }
   });
 }
