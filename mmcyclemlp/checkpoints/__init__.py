@@ -1,14 +1,16 @@
 """Restricted reading, atomic writing, and loading that is complete or refused."""
 
 from .fit import fit_weights, load_backbone, split_init_cfg
-from .latest import forget_latest, latest_checkpoint, mark_latest
+from .latest import BEST_NAME, best_checkpoint, forget_latest, latest_checkpoint, mark_latest
 from .layouts import model_state
 from .read import local_file, read_checkpoint
 from .write import FORMAT_KEY, FORMAT_VERSION, write_checkpoint
 
 __all__ = [
+    "BEST_NAME",
     "FORMAT_KEY",
     "FORMAT_VERSION",
+    "best_checkpoint",
     "fit_weights",
     "forget_latest",
     "latest_checkpoint",

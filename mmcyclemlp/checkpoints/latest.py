@@ -1,10 +1,11 @@
-"""The pointer to a run's last checkpoint, in mmengine's form."""
+"""The pointer to a run's last checkpoint, in mmengine's form, and the best one beside it."""
 
 import os
 from pathlib import Path
 
 from ..system import replacing
 
+BEST_NAME = "best.pth"
 _POINTER = "last_checkpoint"
 
 
@@ -15,6 +16,12 @@ def latest_checkpoint(work_dir: str | Path) -> str | None:
         return None
     saved = Path(os.fsdecode(pointer.read_bytes().strip()))
     return str(beside if (beside := pointer.with_name(saved.name)).exists() else saved)
+
+
+def best_checkpoint(work_dir: str | Path) -> str | None:
+    """The run's ``best.pth`` or, if it kept none, its last checkpoint."""
+    latest = latest_checkpoint(work_dir)
+    return str(best) if latest and (best := Path(latest).with_name(BEST_NAME)).is_file() else latest
 
 
 def mark_latest(work_dir: str | Path, checkpoint: str | Path) -> None:

@@ -13,11 +13,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..checkpoints import latest_checkpoint
+    from ..checkpoints import best_checkpoint
     from ..training.demo import demo
 
     work_dir = Path(args.work_dir or f"work_dirs/demo_{args.task}")
     metrics = demo(args.task, work_dir, arguments.cfg_options(args))
     print("\nOn held-out images:")
     reports.print_metrics(metrics)
-    print(f"Picture:    {work_dir / 'predictions.png'}\nCheckpoint: {latest_checkpoint(work_dir)}")
+    print(f"Picture:    {work_dir / 'predictions.png'}\nCheckpoint: {best_checkpoint(work_dir)}")

@@ -5,18 +5,16 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from ..results.tables import format_metrics, format_table
+
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Print a Markdown table, which also reads well in a terminal."""
-    cells = [[" ".join(str(cell).split()).replace("|", r"\|") for cell in row] for row in (header, *rows)]
-    widths = [max(len(row[i]) for row in cells) for i in range(len(header))]
-    for row in (cells[0], ["-" * width for width in widths], *cells[1:]):
-        print("| " + " | ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)) + " |")
+    print(format_table(header, rows))
 
 
 def print_metrics(metrics: dict[str, float]) -> None:
     if metrics and os.environ.get("RANK", "0") == "0":
-        print_table(["metric", "value"], [(name, f"{value:.4g}") for name, value in metrics.items()])
+        print(format_metrics(metrics))
 
 
 def _report_path(text: str) -> Path:

@@ -2,7 +2,7 @@
 
 import argparse
 
-from . import arguments, reports
+from . import arguments
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,4 +36,4 @@ def run(args: argparse.Namespace) -> None:
         name: getattr(args, name) for name in ("epochs", "batch_size", "lr", "pretrained", "overwrite", "auto_scale_lr")
     }
     resume = True if args.resume == "auto" else args.resume  # OpenMMLab's spelling
-    reports.print_metrics(train(args.config, resume=resume, **own, **arguments.run_options(args)))
+    train(args.config, resume=resume, **own, **arguments.run_options(args))

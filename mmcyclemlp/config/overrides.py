@@ -19,7 +19,7 @@ _READ_KEYS = frozenset(
     activation_checkpointing auto_scale_lr compile custom_hooks custom_imports data_preprocessor default_hooks
     default_scope efficient_conv_bn_eval env_cfg experiment_name fast_heads find_unused_parameters
     global_batch_size image_white_level load_from log_level log_processor model model_wrapper_cfg optim_wrapper
-    param_scheduler randomness resume resume_from runner_type sync_bn test_evaluator tf32 tta_model
+    param_scheduler randomness report resume resume_from runner_type sync_bn test_evaluator tf32 tta_model
     tta_pipeline val_evaluator visualizer work_dir
     """.split()  # noqa: SIM905
 )

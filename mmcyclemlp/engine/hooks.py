@@ -1,7 +1,7 @@
 """Hooks that keep weights whole: on loading under any runner, and on saving under ours."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from unittest import mock
 
 import numpy as np
@@ -12,6 +12,18 @@ from torch import nn
 
 from ..checkpoints import fit_weights, latest_checkpoint, mark_latest, read_checkpoint
 from ..compat.runner_internals import file_to_load, is_fine_tuning
+
+THRESHOLD_KEY = "display_threshold"
+_SomeHook = TypeVar("_SomeHook", bound=Hook)
+
+
+def hook_of(runner: Any, kind: type[_SomeHook]) -> _SomeHook | None:
+    return next((hook for hook in runner.hooks if isinstance(hook, kind)), None)
+
+
+def display_threshold(runner: Any) -> float | None:
+    """The score with the best F1 in the latest validation or, in a test, the checkpoint's."""
+    return runner.message_hub.get_info(THRESHOLD_KEY, runner.cfg.get(THRESHOLD_KEY))
 
 
 def bare_model(model: nn.Module) -> Any:
@@ -71,7 +83,26 @@ class SafeCheckpointHook(CheckpointHook):
     """Saves, then moves the pointer, then prunes. mmengine prunes first, so a crash can leave nothing."""
 
     saved_iter: int | None = None
+    _saved_threshold: float | None = None
     _place_in_epoch: dict[str, int] | None = None
+
+    def before_train(self, runner: Any) -> None:
+        super().before_train(runner)
+        self._first_iter, self._saved_threshold = runner.iter, display_threshold(runner)
+
+    def after_train(self, runner: Any) -> None:
+        # The last validation follows the last regular save, and an early stop may fall between two.
+        saved_iter = self._first_iter if self.saved_iter is None else self.saved_iter
+        if self.save_last and (saved_iter, self._saved_threshold) != (runner.iter, display_threshold(runner)):
+            self.save_after_validation(runner)
+        super().after_train(runner)
+
+    def save_after_validation(self, runner: Any) -> None:
+        meta = {"epoch": runner.epoch, "iter": runner.iter}
+        if self.by_epoch and not runner.epoch:  # A loop of iterations ends no epoch.
+            self.save(runner, Path(self.last_ckpt or f"interrupted_iter_{runner.iter}.pth").name, meta)
+        else:
+            self._save_checkpoint_with_step(runner, runner.epoch if self.by_epoch else runner.iter, meta)
 
     def after_train_iter(self, runner: Any, batch_idx: int, *args: Any, **kwargs: Any) -> None:
         self._place_in_epoch = {"batches_done": batch_idx + 1}  # So that a save by iteration resumes mid-epoch.
@@ -104,7 +135,7 @@ class SafeCheckpointHook(CheckpointHook):
             by_epoch=self.by_epoch,
             **self.args,
         )
-        self.saved_iter = meta["iter"]
+        self.saved_iter, self._saved_threshold = meta["iter"], display_threshold(runner)
         if is_main_process():
             mark_latest(runner.work_dir, self.last_ckpt)
             if previous and previous != self.last_ckpt and Path(previous).name.startswith("interrupted_"):

@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import logging
 import os
 from datetime import timedelta
 from pathlib import Path
@@ -26,25 +25,15 @@ from ..heads.speed_up import prepare_heads
 from ..ops import routes_in
 from ..system import cores, keep_freed_memory, replacing
 from .batches import start_worker
+from .best import BestHook
+from .curves import CurvesHook
 from .hooks import PlainDataHook, SafeCheckpointHook, SharedStatisticsHook, StrictLoadHook, bare_model, is_finite
 from .loops import EpochLoop, IterLoop
 from .optim import replay_schedule
+from .progress import ProgressHook, is_for_the_screen
+from .report import ReportHook
 
 _LOOPS = {"EpochBasedTrainLoop": EpochLoop, True: EpochLoop, "IterBasedTrainLoop": IterLoop, False: IterLoop}
-# These run to thousands of lines. They stay in the log file.
-_NOT_FOR_THE_SCREEN = (
-    "Config:\n",
-    "Hooks will be executed",
-    "paramwise_options",
-    "\n" + "-" * 60,
-    "Distributed training is not used",
-    '"FileClient"',
-    '"HardDiskBackend"',
-)
-
-
-def _is_for_the_screen(record: logging.LogRecord) -> bool:
-    return not str(record.msg).startswith(_NOT_FOR_THE_SCREEN)
 
 
 def _metainfo(dataset: Any) -> dict[str, Any]:
@@ -52,6 +41,12 @@ def _metainfo(dataset: Any) -> dict[str, Any]:
 
 
 class _LastMetrics(Hook):
+    priority = "HIGHEST"
+
+    def after_train(self, runner: Any) -> None:
+        if runner.last_metrics is None and runner.val_loop is not None:  # Resumed after the last update.
+            runner.val_loop.run()
+
     def after_val_epoch(self, runner: Any, metrics: dict[str, Any] | None = None) -> None:
         runner.last_metrics = metrics
 
@@ -67,12 +62,23 @@ class Runner(mmengine.runner.Runner):
         self.resumed_meta: dict[str, Any] = {}
         self.last_metrics: dict[str, Any] | None = None
         super().__init__(*args, **kwargs)
-        for hook in (_LastMetrics(), PlainDataHook(), SharedStatisticsHook()):
+        self._progress = ProgressHook()
+        is_reporting = self.cfg.get("report", True)
+        hooks = [_LastMetrics(), ReportHook(is_reporting), PlainDataHook(), SharedStatisticsHook(), BestHook()]
+        for hook in (*hooks, self._progress, *[CurvesHook()] * bool(is_reporting)):
             self.register_hook(hook)
         for (name, reason), count in routes_in(self.model).items():
             self.logger.info(f"{count} halves of blocks take the {name} route: {reason}")
         if get_device() == "cpu":
             keep_freed_memory()
+
+    def train(self) -> nn.Module:
+        with self._progress.on_screen(self.logger):
+            return super().train()
+
+    def test(self) -> dict:
+        with self._progress.on_screen(self.logger):
+            return super().test()
 
     def setup_env(self, env_cfg: dict[str, Any]) -> None:
         # mmengine would select a CUDA device even for gloo.
@@ -83,7 +89,7 @@ class Runner(mmengine.runner.Runner):
 
     def build_logger(self, *args: Any, **kwargs: Any) -> Any:
         logger = super().build_logger(*args, **kwargs)
-        logger.handlers[0].addFilter(_is_for_the_screen)
+        logger.handlers[0].addFilter(is_for_the_screen)
         return logger
 
     def build_model(self, model: Any) -> nn.Module:

@@ -1,7 +1,8 @@
 """Draw labels on images."""
 
 import colorsys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -9,14 +10,26 @@ from PIL import Image, ImageDraw
 from pycocotools.mask import decode
 
 from ..data.labels import Labels
-from .fonts import DEFAULT_FONT, font_for, sized
+from .fonts import drawable
+from .tags import Colour, FreeSpace, draw_tag, tag_size
 
+DEFAULT_THRESHOLD = 0.3  # For a model that has no `display_threshold`.
 _LONG_SIDES = (320, 2048)  # Pictures are scaled into this range, so that names stay legible.
 _LEGEND_SHARE = 0.005
+_LEGEND_ROWS = 5
+_SMALLEST_TEXT = 11
+_FEW_OBJECTS = 10  # With more, the text shrinks to suit them.
 _GOLDEN_RATIO = 0.618034
 
 
-def palette(count: int) -> list[tuple[int, int, int]]:
+class _Object(NamedTuple):
+    box: np.ndarray
+    label: int
+    name: str
+    score: str
+
+
+def palette(count: int) -> list[Colour]:
     """``count`` RGB colours, with neighbours far apart."""
     shades = (
         colorsys.hsv_to_rgb(i * _GOLDEN_RATIO % 1, 0.9 - 0.25 * (i % 3), 1 - 0.2 * (i // 3 % 2)) for i in range(count)
@@ -24,37 +37,80 @@ def palette(count: int) -> list[tuple[int, int, int]]:
     return [(round(255 * r), round(255 * g), round(255 * b)) for r, g, b in shades]
 
 
-def _tag(
-    pen: ImageDraw.ImageDraw,
-    corner: tuple[float, float],
-    name: str,
-    label: int,
-    score: str,
-    colour: tuple[int, ...],
-    size: int,
+def _draw_legend(
+    pen: ImageDraw.ImageDraw, rows: Sequence[tuple[str, Colour]], space: FreeSpace, picture_height: int, size: int
 ) -> None:
-    """A class's name in a font that has its letters or, if none is installed, the class's number."""
-    file = font_for(name)
-    runs = [(" ", DEFAULT_FONT), (name, file) if file else (f"#{label}", DEFAULT_FONT), (f"{score} ", DEFAULT_FONT)]
-    widths = [sized(font, size).getlength(text) for text, font in runs]
-    left, top = corner
-    pen.rectangle((left, top, left + sum(widths), top + size + 2), fill=colour)
-    for (text, font), width in zip(runs, widths, strict=True):
-        pen.text((left, top + 0.9 * size), text, fill="black", font=sized(font, size), anchor="ls")
-        left += width
+    """As many of ``rows`` as half the picture's height takes."""
+    step = size + 3
+    rows = rows[: max(_LEGEND_ROWS, picture_height // 2 // step)]
+    if rows:
+        left, top = space.emptiest_corner((max(tag_size(text, size)[0] for text, _ in rows), step * len(rows)))
+        for row, (text, colour) in enumerate(rows):
+            draw_tag(pen, (left, top + row * step), text, colour, size)
 
 
-def draw(image: np.ndarray, labels: Labels, min_score: float = 0.3, long_side: int | None = None) -> Image.Image:
-    """A picture of a BGR image with its labels. Objects below ``min_score`` are left out."""
+def _draw_names(
+    picture: Image.Image, objects: Sequence[_Object], space: FreeSpace, colours: Sequence[Colour], size: int
+) -> None:
+    """Tag the objects that have room, each class once before any twice. A legend names the remaining colours."""
+    pen = ImageDraw.Draw(picture)
+
+    def tag(found: _Object, text: str) -> bool:
+        corner = None if space.is_full else space.beside(found.box, tag_size(text, size))
+        if corner is not None:
+            draw_tag(pen, corner, text, colours[found.label], size)
+        return corner is not None
+
+    named, waiting = set(), []
+    for found in objects:
+        if found.label not in named and tag(found, found.name + found.score):
+            named.add(found.label)
+        else:
+            waiting.append(found)
+    unnamed = {found.label: (found.name, colours[found.label]) for found in waiting if found.label not in named}
+    _draw_legend(pen, list(unnamed.values()), space, picture.height, size)
+    for found in waiting:
+        if not tag(found, found.name + found.score) and found.score:
+            tag(found, found.score.strip())
+
+
+def _draw_objects(
+    picture: Image.Image, objects: dict[int, _Object], faint: Collection[int], colours: Sequence[Colour], size: int
+) -> None:
+    pen = ImageDraw.Draw(picture)
+    boxes = np.array([found.box for found in objects.values()])
+    sides = (boxes[:, 2:] - boxes[:, :2]).min(1)
+    for (index, found), side in reversed(list(zip(objects.items(), sides, strict=True))):
+        width = 1 if index in faint else int(np.clip(side // 8, 1, size // 5 + bool(faint)))
+        pen.rectangle(found.box.tolist(), outline=colours[found.label], width=width)
+    if len(objects) > _FEW_OBJECTS:
+        size = int(np.clip(np.median(sides) // 4, max(_SMALLEST_TEXT, size // 2), size))
+    named = [found for index, found in objects.items() if index not in faint]
+    _draw_names(picture, named, FreeSpace(boxes, picture.size), colours, size)
+
+
+def draw(
+    image: np.ndarray,
+    labels: Labels,
+    min_score: float = DEFAULT_THRESHOLD,
+    long_side: int | None = None,
+    *,
+    faint: Collection[int] = (),
+) -> Image.Image:
+    """A picture of a BGR image with its labels. Objects below ``min_score`` are left out.
+
+    An object is named where that hides little of any object. Those whose indices are in ``faint`` get a thin box alone.
+    """
     scale = (long_side or int(np.clip(max(image.shape[:2]), *_LONG_SIDES))) / max(image.shape[:2])
     size = (max(1, round(image.shape[1] * scale)), max(1, round(image.shape[0] * scale)))
     pixels = cv2.resize(image, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR)[..., ::-1].copy()
     colours = palette(len(labels.classes))
     indices: list[int] = [] if labels.labels is None else labels.labels.tolist()
     scores = [""] * len(indices) if labels.scores is None else [f" {score:.2f}" for score in labels.scores]
-    names = [" ".join(name.split()) for name in labels.classes]
     legend = list(zip(indices, scores, strict=True)) if labels.boxes is None else []
-    shown = [i for i in range(len(indices)) if labels.scores is None or labels.scores[i] >= min_score]
+    shown = list(range(len(indices)))
+    if labels.scores is not None:
+        shown = [i for i in np.argsort(-labels.scores, kind="stable").tolist() if labels.scores[i] >= min_score]
 
     if labels.label_map is not None:
         label_map = cv2.resize(labels.label_map, size, interpolation=cv2.INTER_NEAREST_EXACT).astype(np.intp)
@@ -67,24 +123,15 @@ def draw(image: np.ndarray, labels: Labels, min_score: float = 0.3, long_side: i
         inside = cv2.resize(decode(labels.masks[i]).T, size[::-1], interpolation=cv2.INTER_NEAREST_EXACT).T > 0  # type: ignore[index]
         pixels[inside] = pixels[inside] // 2 + np.array(colours[indices[i]], np.uint8) // 2
 
-    picture = Image.fromarray(pixels)
-    pen, text_size = ImageDraw.Draw(picture), max(11, max(size) // 55)
-    for i in reversed(shown) if labels.boxes is not None else []:
-        left, top, right, bottom = (labels.boxes[i] * scale).tolist()  # type: ignore[index]
-        pen.rectangle(
-            (left, top, max(left, right), max(top, bottom)), outline=colours[indices[i]], width=text_size // 5
-        )
-        _tag(
-            pen,
-            (left, max(0, top - text_size - 2)),
-            names[indices[i]],
-            indices[i],
-            scores[i],
-            colours[indices[i]],
-            text_size,
-        )
-    for row, (label, score) in enumerate(legend):
-        _tag(pen, (2, 2 + row * (text_size + 3)), names[label], label, score, colours[label], text_size)
+    picture, text_size = Image.fromarray(pixels), max(_SMALLEST_TEXT, max(size) // 55)
+    if labels.boxes is not None and shown:
+        boxes = labels.boxes * scale
+        boxes[:, 2:] = np.maximum(boxes[:, :2], boxes[:, 2:])
+        names = {label: drawable(labels.classes[label], label) for label in set(indices)}
+        objects = {i: _Object(boxes[i], indices[i], names[indices[i]], scores[i]) for i in shown}
+        _draw_objects(picture, objects, faint, colours, text_size)
+    rows = [(drawable(labels.classes[label], label) + score, colours[label]) for label, score in legend]
+    _draw_legend(ImageDraw.Draw(picture), rows, FreeSpace(np.zeros((0, 4)), size), picture.height, text_size)
     return picture
 
 

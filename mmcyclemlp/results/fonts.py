@@ -1,6 +1,7 @@
 """Fonts for class names in any script."""
 
 import functools
+import itertools
 from pathlib import Path
 
 import matplotlib
@@ -33,8 +34,22 @@ def _can_draw(file: str, text: str) -> bool:
 
 
 @functools.cache
-def font_for(text: str) -> str | None:
-    """A font file that has every letter of ``text``."""
-    if text.isascii() or _can_draw(DEFAULT_FONT, text):
+def font_for(letter: str) -> str | None:
+    """A font file that has ``letter``."""
+    if letter.isascii() or _can_draw(DEFAULT_FONT, letter):
         return DEFAULT_FONT
-    return next((file for file in _installed() if _can_draw(file, text)), None)
+    return next((file for file in _installed() if _can_draw(file, letter)), None)
+
+
+def runs(text: str) -> list[tuple[str, str]]:
+    """``text`` in pieces, each with a font file that has its letters. A font for Chinese may have no digits."""
+    pieces = itertools.groupby(text, lambda letter: font_for(letter) or DEFAULT_FONT)
+    return [("".join(letters), file) for file, letters in pieces]
+
+
+def drawable(name: str, label: int, longest: int = 32) -> str:
+    """A class's name on one short line or, if no installed font has its letters, the class's number."""
+    name = " ".join(name.split())
+    if len(name) > longest:  # Long names often differ only at their ends.
+        name = f"{name[: longest // 2]}\u2026{name[1 - longest // 2 :]}"
+    return name if all(map(font_for, name)) else f"#{label}"

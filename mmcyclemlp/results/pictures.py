@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
@@ -27,12 +28,12 @@ def require_replaceable(paths: Iterable[Path]) -> None:
         raise InputError(f"The results would replace your own files: {first_few(foreign, 3)}. Choose another folder.")
 
 
-def save_picture(image: Image.Image, path: Path) -> None:
-    """Save a JPEG or a PNG, as the name says."""
+def save_picture(image: Image.Image, path: Path, **options: Any) -> None:
+    """Save a JPEG or a PNG, as the name says. ``options`` are those of Pillow's ``save``."""
     text = PngInfo()
     text.add_text("comment", _MARK)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        image.save(path, quality=90, comment=_MARK, pnginfo=text)
+        image.save(path, quality=90, comment=_MARK, pnginfo=text, **options)
     except OSError as error:
         raise InputError(f"{path}: cannot write it ({error.strerror or error})") from error

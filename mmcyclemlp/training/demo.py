@@ -5,7 +5,7 @@ from typing import Any
 
 from PIL import Image
 
-from ..checkpoints import latest_checkpoint
+from ..checkpoints import best_checkpoint
 from ..data.images import list_images
 from ..data.splits import DataOptions
 from ..data.synthetic import generate
@@ -26,6 +26,6 @@ def demo(task: str, work_dir: str | Path, cfg_options: dict[str, Any] | None = N
     generate(shapes, task, _TRAINING_IMAGES, _HELD_OUT_IMAGES, size=64 if task == "cls" else 128)
     shared: dict[str, Any] = {"work_dir": work_dir, "data": DataOptions(str(shapes)), "cfg_options": cfg_options}
     train(f"demo_{task}", overwrite=True, **shared)
-    metrics = test(f"demo_{task}", str(latest_checkpoint(work_dir)), show_dir=pictures, **shared)
+    metrics = test(f"demo_{task}", str(best_checkpoint(work_dir)), show_dir=pictures, **shared)
     contact_sheet([Image.open(path) for path in list_images(pictures)[:_PICTURES]]).save(work_dir / "predictions.png")
     return metrics

@@ -10,13 +10,15 @@ from mmengine.registry import RUNNERS
 
 from ..compat.config import Config
 from ..compat.devices import mmengine_on, tensor_cores
-from ..compat.imports import import_datasets
+from ..compat.imports import import_datasets, quiet_coco_loading
 from ..config.settings import blaming_unknown_keys, lookup
 from ..engine import Runner
 from ..engine.optim import can_mix_precision
+from ..engine.progress import scalars
 from ..errors import InputError
 from ..results.json_files import write_json
 from ..system import reporting_full_disk
+from .closing import closing_lines
 from .work_dir import absolute
 
 
@@ -37,17 +39,13 @@ def _run_here(config: Config, training: bool) -> dict[str, Any]:
     if training:
         runner.train()
         metrics = getattr(runner, "last_metrics", {})
-        if metrics is None and runner.val_loop is not None:  # Resumed after the last update.
-            metrics = runner.val()
     else:
         metrics = runner.test()
-    metrics = {
-        name: float(value)
-        for name, value in (metrics or {}).items()
-        if isinstance(value, int | float) or getattr(value, "ndim", 1) == 0
-    }
+    metrics = scalars(metrics or {})
     if is_main_process() and metrics:
         write_json(Path(config.work_dir, "metrics.json" if training else "test_metrics.json"), metrics)
+    if is_main_process() and training:
+        runner.logger.info(closing_lines(runner, metrics))
     return metrics
 
 
@@ -59,6 +57,7 @@ def run_here(settings: dict[str, Any], filename: str | None, training: bool, dev
             mmengine_on(device),
             tensor_cores(device, config.get("tf32", True)),
             blaming_unknown_keys(config),
+            quiet_coco_loading(),
             reporting_full_disk(config.work_dir),
         ):
             return _run_here(config, training)

@@ -11,6 +11,7 @@ from typing import Any
 from ..checkpoints import latest_checkpoint, local_file, split_init_cfg
 from ..compat.config import Config
 from ..compat.devices import choose_device
+from ..compat.imports import quiet_coco_loading
 from ..config.files import ConfigSource, load_config
 from ..config.overrides import configure, refuse_unread_lines
 from ..config.settings import lookup
@@ -67,6 +68,7 @@ def _switch_on(config: Config, amp: bool, auto_scale_lr: bool) -> None:
         config.auto_scale_lr.enable = True
 
 
+@quiet_coco_loading()
 def train(
     config: ConfigSource,
     *,

@@ -129,6 +129,7 @@ def test(
     if tta:
         _augment_at_test_time(cfg)
     save_outputs(cfg, out, show_dir)
+    cfg.display_threshold = description.meta.get("display_threshold")
     del description  # It holds the weights, which the runner reads for itself.
     return launch(cfg, False, chosen, processes)
 

@@ -12,13 +12,15 @@ from typing import Any
 from filelock import FileLock, Timeout
 from mmengine.logging import print_log
 
-from ..checkpoints import forget_latest, latest_checkpoint
+from ..checkpoints import BEST_NAME, forget_latest, latest_checkpoint
 from ..compat.config import Config, dicts_in
 from ..config.origins import CFG_OPTIONS, origin_of, written_by, you
 from ..config.settings import lookup
 from ..errors import InputError, first_few
+from ..results.own_files import CURVES_NAME, HISTORY_NAME, REPORT_FILES, REPORT_NAME, read_own_json
+from ..results.pictures import is_ours
 
-_CHECKPOINTS = ("epoch_*.pth", "iter_*.pth", "best_*.pth", "interrupted_*.pth")
+_CHECKPOINTS = ("epoch_*.pth", "iter_*.pth", BEST_NAME, "best_*.pth", "interrupted_*.pth")
 
 
 def absolute(source: str | Path) -> str:
@@ -86,14 +88,21 @@ def claimed(work_dir: Path, resume_from: str | None, overwrite: bool) -> Iterato
         yield
 
 
+def _own_reports(work_dir: Path) -> list[Path]:
+    paths = [work_dir / CURVES_NAME, work_dir / HISTORY_NAME, *(work_dir / REPORT_NAME / name for name in REPORT_FILES)]
+    return [path for path in paths if is_ours(path) or read_own_json(path)]
+
+
 def set_aside(work_dir: Path, resume_from: str | None, in_use: Sequence[str]) -> None:
-    """Move a replaced run's checkpoints and metrics away, so that none passes for the new run's."""
+    """Move a replaced run's checkpoints, metrics and reports away, so that none passes for the new run's."""
     if not (saved := _other_runs_checkpoints(work_dir, resume_from)):
         return
     forget_latest(work_dir)
     folder = Path(tempfile.mkdtemp(prefix=time.strftime("replaced_%Y%m%d_"), dir=work_dir))
     folder.chmod(work_dir.stat().st_mode)
-    for path in (*saved, *work_dir.glob("*metrics.json")):
+    for path in (*saved, *work_dir.glob("*metrics.json"), *_own_reports(work_dir)):
+        target = folder / path.relative_to(work_dir)
+        target.parent.mkdir(exist_ok=True)
         move = shutil.copy2 if os.path.realpath(path) in map(os.path.realpath, in_use) else os.rename
-        move(path, folder / path.name)
+        move(path, target)
     print_log(f"The replaced run's checkpoints are now in {folder}", "current")
