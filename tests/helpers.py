@@ -116,7 +116,7 @@ def _both(key, value):
     return {f"{loader}_dataloader.dataset.pipeline.{key}": value for loader in ("val", "test")}
 
 
-_SMALL = {"randomness.seed": 0} | {
+_SMALL = {"randomness.seed": 0, "report": False} | {
     f"{loader}_dataloader.{key}": value
     for loader in ("train", "val", "test")
     for key, value in (("num_workers", 0), ("persistent_workers", False))

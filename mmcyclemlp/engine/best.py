@@ -17,7 +17,7 @@ _HEADLINES = ("segm_mAP", "bbox_mAP", "mAP", "mIoU", "mDice", "mFscore", "top1")
 
 
 def _headline(saver: SafeCheckpointHook, metrics: dict[str, Any]) -> tuple[str, str] | None:
-    """The metric that decides, and whether ``greater`` or ``less`` is better. Of an unknown one, that is not guessed."""
+    """The metric that decides, and whether ``greater`` or ``less`` is better. For unknown ones, it is not guessed."""
     if saver.save_best and saver.key_indicators[0] in metrics:
         return saver.key_indicators[0], saver.rules[0]
     names = (name for headline in _HEADLINES for name in metrics if name.rpartition("/")[2] == headline)

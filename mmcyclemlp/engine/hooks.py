@@ -23,7 +23,7 @@ def hook_of(runner: Any, kind: type[_SomeHook]) -> _SomeHook | None:
 
 def display_threshold(runner: Any) -> float | None:
     """The score with the best F1 in the latest validation or, in a test, the checkpoint's."""
-    return runner.message_hub.get_info(THRESHOLD_KEY, runner.cfg.get(THRESHOLD_KEY))
+    return getattr(runner, THRESHOLD_KEY, runner.cfg.get(THRESHOLD_KEY))  # A stock runner chooses none.
 
 
 def bare_model(model: nn.Module) -> Any:

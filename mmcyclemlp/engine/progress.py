@@ -15,6 +15,7 @@ from mmengine.hooks import Hook, LoggerHook
 from mmengine.runner import EpochBasedTrainLoop
 from tqdm import tqdm
 
+from ..config.settings import lookup
 from ..results.tables import why_unmeasured
 from .best import BestHook
 from .hooks import hook_of
@@ -131,7 +132,7 @@ class ProgressHook(Hook):
     def before_train(self, runner: Any) -> None:
         self._per_epoch = len(runner.train_dataloader)
         if not counts_epochs(runner):  # An endless sampler's length is not shared out among the ranks.
-            images = runner.cfg.train_dataloader.get("batch_size", 1) * runner.cfg.get("micro_batches", 1)
+            images = (lookup(runner.cfg, "train_dataloader.batch_size") or 1) * runner.cfg.get("micro_batches", 1)
             self._per_epoch = math.ceil(len(runner.train_dataloader.dataset) / (images * get_world_size()))
         logger = hook_of(runner, LoggerHook)
         self._interval = logger.interval if logger else _RECENT_UPDATES

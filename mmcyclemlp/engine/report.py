@@ -46,7 +46,11 @@ class ReportHook(SampleHook):
         self._scores: ScoreCounts | None = None
 
     def start(self, runner: Any, is_test: bool) -> None:
-        self._task, self._tally = task_of(runner.cfg), None
+        self._tally = None
+        try:
+            self._task = task_of(runner.cfg)
+        except InputError:  # Another library's model.
+            return
         metrics = list(dicts_in(runner.cfg.get("test_evaluator" if is_test else "val_evaluator")))
 
         def setting(name: str, default: Any) -> Any:
@@ -105,7 +109,7 @@ class ReportHook(SampleHook):
         self._gather_scores()
         if self._scores is not None:
             best = self._scores.best()
-            runner.message_hub.update_info(THRESHOLD_KEY, best and best[0])
+            runner.display_threshold = best[0] if best else None
 
     def before_save_checkpoint(self, runner: Any, checkpoint: dict[str, Any]) -> None:
         if (threshold := display_threshold(runner)) is not None:

@@ -19,6 +19,7 @@ from torch.utils.data import DataLoader
 from ..checkpoints import FORMAT_KEY, FORMAT_VERSION, latest_checkpoint, read_checkpoint
 from ..compat.config import dicts_in
 from ..compat.runner_internals import accumulated_passes
+from ..config.settings import lookup
 from ..data.transforms import with_our_loader
 from ..errors import InputError
 from ..heads.speed_up import prepare_heads
@@ -27,7 +28,15 @@ from ..system import cores, keep_freed_memory, replacing
 from .batches import start_worker
 from .best import BestHook
 from .curves import CurvesHook
-from .hooks import PlainDataHook, SafeCheckpointHook, SharedStatisticsHook, StrictLoadHook, bare_model, is_finite
+from .hooks import (
+    THRESHOLD_KEY,
+    PlainDataHook,
+    SafeCheckpointHook,
+    SharedStatisticsHook,
+    StrictLoadHook,
+    bare_model,
+    is_finite,
+)
 from .loops import EpochLoop, IterLoop
 from .optim import replay_schedule
 from .progress import ProgressHook, is_for_the_screen
@@ -62,6 +71,7 @@ class Runner(mmengine.runner.Runner):
         self.resumed_meta: dict[str, Any] = {}
         self.last_metrics: dict[str, Any] | None = None
         super().__init__(*args, **kwargs)
+        self.display_threshold: float | None = self.cfg.get(THRESHOLD_KEY)
         self._progress = ProgressHook()
         is_reporting = self.cfg.get("report", True)
         hooks = [_LastMetrics(), ReportHook(is_reporting), PlainDataHook(), SharedStatisticsHook(), BestHook()]
@@ -200,6 +210,7 @@ class Runner(mmengine.runner.Runner):
                     f"{filename}: it holds weights but no training state. Start from it with --pretrained."
                 )
             self.resumed_meta = dict(checkpoint["meta"])
+            self.display_threshold = lookup(checkpoint, f"meta.dataset_meta.{THRESHOLD_KEY}")
             # A loss scale is of no use to a run that has moved from a GPU to a CPU.
             if not hasattr(self.optim_wrapper, "loss_scaler"):
                 checkpoint["optimizer"].pop("loss_scaler", None)

@@ -38,11 +38,11 @@ def palette(count: int) -> list[Colour]:
 
 
 def _draw_legend(
-    pen: ImageDraw.ImageDraw, rows: Sequence[tuple[str, Colour]], space: FreeSpace, picture_height: int, size: int
+    pen: ImageDraw.ImageDraw, rows: Sequence[tuple[str, Colour]], space: FreeSpace, height: int, size: int
 ) -> None:
-    """As many of ``rows`` as half the picture's height takes."""
+    """As many of ``rows`` as fit into ``height``."""
     step = size + 3
-    rows = rows[: max(_LEGEND_ROWS, picture_height // 2 // step)]
+    rows = rows[: max(_LEGEND_ROWS, height // step)]
     if rows:
         left, top = space.emptiest_corner((max(tag_size(text, size)[0] for text, _ in rows), step * len(rows)))
         for row, (text, colour) in enumerate(rows):
@@ -68,24 +68,30 @@ def _draw_names(
         else:
             waiting.append(found)
     unnamed = {found.label: (found.name, colours[found.label]) for found in waiting if found.label not in named}
-    _draw_legend(pen, list(unnamed.values()), space, picture.height, size)
+    _draw_legend(pen, list(unnamed.values()), space, picture.height // 2, size)
     for found in waiting:
         if not tag(found, found.name + found.score) and found.score:
             tag(found, found.score.strip())
 
 
 def _draw_objects(
-    picture: Image.Image, objects: dict[int, _Object], faint: Collection[int], colours: Sequence[Colour], size: int
+    picture: Image.Image,
+    objects: dict[int, _Object],
+    faint: Collection[int] | None,
+    colours: Sequence[Colour],
+    size: int,
 ) -> None:
     pen = ImageDraw.Draw(picture)
     boxes = np.array([found.box for found in objects.values()])
     sides = (boxes[:, 2:] - boxes[:, :2]).min(1)
-    for (index, found), side in reversed(list(zip(objects.items(), sides, strict=True))):
-        width = 1 if index in faint else int(np.clip(side // 8, 1, size // 5 + bool(faint)))
-        pen.rectangle(found.box.tolist(), outline=colours[found.label], width=width)
     if len(objects) > _FEW_OBJECTS:
         size = int(np.clip(np.median(sides) // 4, max(_SMALLEST_TEXT, size // 2), size))
-    named = [found for index, found in objects.items() if index not in faint]
+    for (index, found), side in reversed(list(zip(objects.items(), sides, strict=True))):
+        width = int(np.clip(side // 8, 1, size // 5))
+        if faint is not None:
+            width = 1 if index in faint else width + 1
+        pen.rectangle(found.box.tolist(), outline=colours[found.label], width=width)
+    named = [found for index, found in objects.items() if index not in (faint or ())]
     _draw_names(picture, named, FreeSpace(boxes, picture.size), colours, size)
 
 
@@ -95,11 +101,12 @@ def draw(
     min_score: float = DEFAULT_THRESHOLD,
     long_side: int | None = None,
     *,
-    faint: Collection[int] = (),
+    faint: Collection[int] | None = None,
 ) -> Image.Image:
     """A picture of a BGR image with its labels. Objects below ``min_score`` are left out.
 
-    An object is named where that hides little of any object. Those whose indices are in ``faint`` get a thin box alone.
+    An object is named where that hides little of any object. With ``faint``, the objects at those indices get a thin
+    box alone, and the others a bold one.
     """
     scale = (long_side or int(np.clip(max(image.shape[:2]), *_LONG_SIDES))) / max(image.shape[:2])
     size = (max(1, round(image.shape[1] * scale)), max(1, round(image.shape[0] * scale)))

@@ -8,6 +8,8 @@ from .fonts import runs, sized
 _HIDDEN_SHARE_OF_OBJECT = 0.1
 _HIDDEN_SHARE_OF_PICTURE = 0.06
 _TAGS_THAT_ALWAYS_FIT = 6  # However small the picture is.
+_MOST_SEARCHES = 1000  # Each looks at every object.
+_LUMA = (0.299, 0.587, 0.114)
 
 Colour = tuple[int, int, int]
 
@@ -18,12 +20,13 @@ def tag_size(text: str, size: int) -> tuple[float, int]:
 
 
 def draw_tag(pen: ImageDraw.ImageDraw, corner: tuple[float, float], text: str, colour: Colour, size: int) -> None:
-    """Black text on ``colour``."""
+    """Text on ``colour``, in black or white as reads better."""
+    ink = "black" if np.dot(colour, _LUMA) > 110 else "white"
     (left, top), (width, height) = corner, tag_size(text, size)
     pen.rectangle((left, top, left + width - 1, top + height - 1), fill=colour)
     left += size // 4
     for piece, font in runs(text):
-        pen.text((left, top + 0.9 * size), piece, fill="black", font=sized(font, size), anchor="ls")
+        pen.text((left, top + 0.9 * size), piece, fill=ink, font=sized(font, size), anchor="ls")
         left += sized(font, size).getlength(piece)
 
 
@@ -41,10 +44,12 @@ class FreeSpace:
         self._may_hide = _HIDDEN_SHARE_OF_OBJECT * (boxes[:, 2:] - boxes[:, :2]).clip(1).prod(1)
         self._area_left = _HIDDEN_SHARE_OF_PICTURE * self._picture_size.prod()
         self._tags = np.zeros((0, 4))
+        self._searches = 0
 
     @property
     def is_full(self) -> bool:
-        return self._area_left <= 0 and len(self._tags) >= _TAGS_THAT_ALWAYS_FIT
+        is_covered = self._area_left <= 0 and len(self._tags) >= _TAGS_THAT_ALWAYS_FIT
+        return is_covered or self._searches >= _MOST_SEARCHES
 
     def _rectangles(self, corners: list[tuple[float, float]], size: tuple[float, float]) -> np.ndarray:
         inside = np.array(corners).clip(0, (self._picture_size - size).clip(0)).round()
@@ -52,6 +57,7 @@ class FreeSpace:
 
     def beside(self, box: np.ndarray, size: tuple[float, float]) -> tuple[float, float] | None:
         """Take a place at a corner of ``box``, outside it if that hides no more, or return ``None``."""
+        self._searches += 1
         (left, top, right, bottom), (width, height) = box, size
         corners = [(x, y) for y in (top - height, bottom, top, bottom - height) for x in (left, right - width)]
         places = self._rectangles(corners, size)

@@ -96,7 +96,9 @@ def _mended_polygons(parts: Polygons) -> tuple[Polygons | None, str | None]:
 
 
 def as_run_lengths(mask: Polygons | dict[str, Any], width: int, height: int) -> dict[str, Any]:
-    return mask if isinstance(mask, dict) else run_lengths.merge(run_lengths.frPyObjects(mask, height, width))
+    if isinstance(mask, dict):
+        return _compressed(mask["counts"], width, height) if isinstance(mask["counts"], list) else mask
+    return run_lengths.merge(run_lengths.frPyObjects(mask, height, width))
 
 
 def box_around(mask: Polygons | dict[str, Any]) -> list[float]:
