@@ -23,7 +23,7 @@ from .hooks import hook_of
 _NOT_FOR_THE_SCREEN = re.compile(
     # These run to thousands of lines, or tell a user nothing.
     r"Config:\n|Hooks will be executed|paramwise_options|\n-{60}|Distributed training is not used"
-    r'|"FileClient"|"HardDiskBackend"|Exp name: |Saving checkpoint at '
+    r'|"FileClient"|"HardDiskBackend"|Exp name: |Saving checkpoint at |The prefix is not set in metric'
     # Our own lines and the report's table say the same.
     r"|(Epoch|Iter)\((train|val|test)\)|per class results:|\n\+[-+]+\n\| +Class "
 )

@@ -58,7 +58,9 @@ def descendants(pid):
 )
 def test_two_processes_train_and_any_number_give_the_same_metrics(family, shapes):
     config, root = (
-        short_config(family, "mine.py", **{"model.backbone.frozen_stages": 1, "model.backbone.with_cp": True}),
+        short_config(
+            family, "mine.py", report=True, **{"model.backbone.frozen_stages": 1, "model.backbone.with_cp": True}
+        ),
         shapes[SHORT_RUNS[family][1]],
     )
     output = run(TRAIN, config, 2, "--data-root", root, "--work-dir", "run").stdout
@@ -69,6 +71,10 @@ def test_two_processes_train_and_any_number_give_the_same_metrics(family, shapes
     assert metrics("two", "test_metrics.json") == metrics("run") == alone
     one, two = ([record["file_name"] for record in metrics(out, "predictions.json")] for out in ("one", "two"))
     assert one == two
+    reports = [metrics(folder, "report/report.json") for folder in ("run", "two", "work_dirs/mine")]
+    for key in ("images", "threshold", "best_threshold", "classes", "confusion", "worst"):
+        assert reports[0].get(key) == reports[1].get(key) == reports[2].get(key)
+    assert output.count("By class") == output.count("best.pth IMAGES") == 1
 
 
 @pytest.mark.slow

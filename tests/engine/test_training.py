@@ -104,7 +104,7 @@ def test_resume_prefers_the_work_directory_to_load_from(train, trained):
 def test_a_new_run_does_not_overwrite_another(train):
     train("fpn")
     before = Path("run/iter_6.pth").read_bytes()
-    with pytest.raises(InputError, match=r"another run's checkpoints \(iter_6\.pth\)"):
+    with pytest.raises(InputError, match=r"another run's checkpoints \(best\.pth, iter_6\.pth\)"):
         train("fpn")
     with pytest.raises(KeyboardInterrupt):
         train("fpn", overwrite=True, at={1: crash})
@@ -197,6 +197,7 @@ def test_a_full_disk_leaves_the_last_and_the_best_checkpoint(train, monkeypatch)
             train("fpn", work_dir, options | {"default_hooks.checkpoint.interval": interval}, at={3: fill_disk})
         monkeypatch.setattr(os, "fsync", lambda descriptor: None)
         assert sorted(path.name for path in Path(work_dir).glob("*.pth*")) == [
+            "best.pth",
             "best_mIoU_iter_2.pth",
             f"iter_{interval}.pth",
         ]
