@@ -22,8 +22,8 @@ class CurvesFigure:
         self._per_unit = per_epoch or 1
         self._lines: dict[tuple[str, str], Any] = {}
         with plain_style():
-            self._figure = Figure((12, 3.8))
-            spacing = {"left": 0.05, "right": 0.985, "bottom": 0.13, "top": 0.91, "wspace": 0.22}
+            self._figure = Figure((12, 4.6))
+            spacing = {"left": 0.05, "right": 0.985, "bottom": 0.27, "top": 0.93, "wspace": 0.26}
             self._panels = dict(zip(_TITLES, self._figure.subplots(1, 3, gridspec_kw=spacing), strict=True))
             for kind, panel in self._panels.items():
                 panel.set_xlim(0, 1.02 * updates / self._per_unit)
@@ -41,7 +41,7 @@ class CurvesFigure:
             panel = self._panels[kind]
             (self._lines[kind, name],) = panel.plot([], [], label=name, clip_on=kind == "losses", **style)
             if kind != "rates":
-                panel.legend(loc="upper right" if kind == "losses" else "lower right", fontsize=9)
+                panel.legend(loc="upper center", bbox_to_anchor=(0.5, -0.15), ncols=2, fontsize=9, frameon=False)
         return self._lines[kind, name]
 
     def _plot(self, kind: str, points: Points) -> None:

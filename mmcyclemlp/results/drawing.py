@@ -125,10 +125,11 @@ def draw(
         pixels[known] = pixels[known] // 2 + np.array(colours, np.uint8)[label_map[known]] // 2
         areas = np.bincount(label_map[known], minlength=len(colours))
         legend = [(i, "") for i in np.argsort(-areas) if areas[i] > _LEGEND_SHARE * label_map.size]
-    for i in shown if labels.masks else []:
+    dimmed = pixels // 2  # Masks that overlap must not add up to paint.
+    for i in reversed(shown) if labels.masks else []:
         # The transposes keep the decoded mask, which is column-major, from being copied at full size.
         inside = cv2.resize(decode(labels.masks[i]).T, size[::-1], interpolation=cv2.INTER_NEAREST_EXACT).T > 0  # type: ignore[index]
-        pixels[inside] = pixels[inside] // 2 + np.array(colours[indices[i]], np.uint8) // 2
+        pixels[inside] = dimmed[inside] + np.array(colours[indices[i]], np.uint8) // 2
 
     picture, text_size = Image.fromarray(pixels), max(_SMALLEST_TEXT, max(size) // 55)
     if labels.boxes is not None and shown:

@@ -48,7 +48,7 @@ def _plot_named_matrix(panel: Any, report: Report, labels: list[int], names: lis
     shares = _row_shares(matrix)
     for row, column in np.argwhere(matrix):
         colour = "white" if shares[row, column] > 0.55 else "black"
-        size = 8 if len(names) > 12 else 10
+        size = 8 if len(names) > 8 else 10
         panel.text(column, row, _short(matrix[row, column]), ha="center", va="center", color=colour, fontsize=size)
     panel.set_xticks(range(len(names)), names, rotation=45, ha="right", rotation_mode="anchor")
     panel.set_yticks(range(len(names)), names)

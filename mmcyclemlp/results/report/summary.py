@@ -14,8 +14,8 @@ UNITS = {"cls": "images", "det": "objects", "seg": "pixels"}
 _SHAPES = {"bbox": "box", "segm": "mask"}
 
 
-def _plain(value: Any) -> Any:
-    return None if math.isnan(value) else round(value.item(), 4)
+def _plain(value: Any, digits: int) -> Any:
+    return None if math.isnan(value) else round(value.item(), digits)
 
 
 class Report:
@@ -58,9 +58,10 @@ class Report:
     def _name(self, label: int | None) -> str | None:
         return None if label is None else self.classes[label]
 
-    def _rows(self) -> list[dict[str, Any]]:
+    def _rows(self, digits: int) -> list[dict[str, Any]]:
         return [
-            {"label": label, "class": name} | {title: _plain(values[label]) for title, values in self.columns.items()}
+            {"label": label, "class": name}
+            | {title: _plain(values[label], digits) for title, values in self.columns.items()}
             for label, name in enumerate(self.classes)
         ]
 
@@ -70,7 +71,7 @@ class Report:
         def cell(value: Any) -> Any:
             return "-" if value is None else f"{value:.3f}" if isinstance(value, float) else value
 
-        rows = [[cell(value) for value in row.values()] for row in self._rows() if row["F1"] is not None]
+        rows = [[cell(value) for value in row.values()] for row in self._rows(3) if row["F1"] is not None]
         lines = [format_table(["#", "class", *self.columns], rows)]
         if absent := len(self.classes) - len(rows):
             lines.append(f"Left out: {absent} of {len(self.classes)} classes, neither in these images nor predicted.")
@@ -94,7 +95,7 @@ class Report:
             content |= {"threshold": self.threshold, "best_threshold": threshold, "best_f1": round(f1, 4)}
         cells = sorted(self.counts.confusion.items(), key=lambda cell: (-cell[1], str(cell[0])))
         return content | {
-            "classes": self._rows(),
+            "classes": self._rows(4),
             "confusion": [
                 {"truth": self._name(row), "predicted": self._name(column), "count": count}
                 for (row, column), count in cells
