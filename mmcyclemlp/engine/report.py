@@ -9,7 +9,7 @@ import numpy as np
 from mmengine.dist import all_gather_object, is_main_process
 
 from ..compat.config import dicts_in
-from ..config.settings import class_count, task_of
+from ..config.settings import class_count, lookup, task_of
 from ..data.detection.shapes import as_run_lengths, rectangle
 from ..data.labels import IGNORED, Labels
 from ..errors import InputError
@@ -124,7 +124,7 @@ class ReportHook(SampleHook):
 
     def after_test(self, runner: Any) -> None:
         self._gather_scores()
-        if self._report(runner, {"checkpoint": runner.cfg.get("load_from")}):
+        if self._report(runner, {"checkpoint": runner.cfg.get("load_from") or lookup(runner.cfg, "model.path")}):
             runner.logger.info(f"Report: {Path(runner.work_dir, REPORT_NAME)}")
 
     def _image(self, runner: Any, example: Example) -> np.ndarray | None:
