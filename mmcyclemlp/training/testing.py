@@ -66,7 +66,6 @@ def _describe_exported(
     if task_of(cfg) != file.task or has_masks(cfg) != has_masks(recipe):
         raise InputError(f"{path} is a model of another kind than that of {cfg.filename}")
     cfg.train_dataloader = cfg.val_dataloader = None
-    cfg.display_threshold = file.metadata.display_threshold
     resize_heads(cfg, len(file.metadata.classes))
     with written_by(CHECKPOINT):
         cfg.image_white_level = file.white_level or cfg.get("image_white_level")
@@ -147,6 +146,7 @@ def configure_test(
     cfg.get("default_hooks", {}).pop("save_outputs", None)
     cfg.pop("run_record", None)
     cfg.load_from, cfg.resume = absolute(checkpoint), False
+    cfg.display_threshold = description.meta.get("display_threshold")
     cfg.model.backbone.init_cfg = None
     require_single_test_images(cfg)
 
