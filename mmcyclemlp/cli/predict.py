@@ -41,6 +41,7 @@ def run(args: argparse.Namespace) -> int:
     from ..inference.files import FileJob, expand_inputs, fresh_folder
     from ..inference.load import load_model
     from ..inference.predictor import predictor_of
+    from ..results.drawing import DEFAULT_THRESHOLD
 
     if args.keep_size and args.img_size:
         raise InputError("Give --keep-size or --img-size, not both")
@@ -50,7 +51,9 @@ def run(args: argparse.Namespace) -> int:
     predictor = predictor_of(
         load_model(args.config, args.checkpoint, args.device, arguments.cfg_options(args), **settings)
     )
-    min_score = predictor.dataset_meta.get("display_threshold", 0.3) if args.min_score is None else args.min_score
+    min_score = (
+        predictor.dataset_meta.get("display_threshold", DEFAULT_THRESHOLD) if args.min_score is None else args.min_score
+    )
     job = FileJob(
         predictor, paths, out, args.batch_size, args.keep_size, args.tile, None if args.no_pictures else min_score
     )

@@ -15,6 +15,7 @@ from ..data.images import is_image, list_images, name_skipped_pictures
 from ..data.labels import Labels
 from ..data.video import Video, is_video
 from ..errors import InputError, first_few
+from ..results.drawing import DEFAULT_THRESHOLD
 from ..results.json_files import json_list
 from ..results.pictures import is_ours
 from ..results.video import video_file
@@ -78,7 +79,7 @@ class FileJob:
     batch_size: int = 16
     keep_size: bool = False
     tile: int | None = None
-    min_score: float | None = 0.3
+    min_score: float | None = DEFAULT_THRESHOLD
 
     def __post_init__(self) -> None:
         mask_root = self.out_dir if self.predictor.task == "seg" else None

@@ -11,7 +11,7 @@ from PIL import Image
 from ..data.labels import Labels
 from ..data.video import is_video
 from ..errors import InputError, first_few
-from .drawing import draw, palette
+from .drawing import DEFAULT_THRESHOLD, draw, palette
 from .pictures import require_replaceable, save_picture
 
 
@@ -42,7 +42,7 @@ class PredictionWriter:
         category_ids: Sequence[int],
         mask_root: Path | None,
         picture_dir: Path | None,
-        min_score: float = 0.3,
+        min_score: float = DEFAULT_THRESHOLD,
     ) -> None:
         self.paths, self.names = paths, _output_names(paths)
         self._category_ids, self._min_score = category_ids, min_score

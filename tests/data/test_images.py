@@ -155,7 +155,7 @@ def test_tiffs_as_scientific_programs_save_them(kind, bits, rgb):
 
 def test_folders_take_avif_and_gif_and_name_other_pictures(rgb, tmp_path, monkeypatch):
     lines = []
-    monkeypatch.setattr(images, "print_log", lambda line, _: lines.append(line))
+    monkeypatch.setattr(images, "log", lines.append)
     for name in ("a.jpg", "b.avif", "c.gif"):
         Image.fromarray(rgb).save(name, quality=100)
     (tmp_path / "d.HEIC").touch()
