@@ -161,7 +161,7 @@ def test_a_resumed_run_keeps_its_size_when_the_labels_ask_for_another(shapes, re
     ("name", "task"), [(DETECTOR, "det"), (MASKER, "det"), (SEGMENTER, "seg"), (CLASSIFIER, "cls")]
 )
 def test_each_trains_from_a_folder_alone_and_exports(name, task, shapes):
-    metrics = apis.train(name, work_dir="run", data=apis.DataOptions(str(shapes[task])), epochs=2)
+    metrics = apis.train(name, work_dir="run", data=apis.DataOptions(str(shapes[task])), epochs=2, img_size=64)
     checkpoint = latest_checkpoint("run")
     assert torch.load(checkpoint, weights_only=True)["meta"]["dataset_meta"]["classes"][-1] == "triangle"
     assert apis.test(None, checkpoint) == pytest.approx(metrics)
