@@ -15,6 +15,7 @@ from ..data.splits import DataOptions
 from ..errors import InputError
 from ..inference.metadata import Metadata
 from ..inference.onnx_predictor import preparer_of
+from ..inference.runtimes import DEFAULT_RUNTIME, installed_runtimes
 from ..system import log
 from ..training.launch import launch
 from ..training.testing import configure_test, training_images, with_exported_model
@@ -42,9 +43,9 @@ class Int8Trial:
         for path in tqdm(self._paths, "Calibrating", unit="image", disable=None, leave=False):
             yield prepare(read_image(path, white_level=settings.white_level_of_16_bit_images))["inputs"][None]
 
-    def _points(self, path: Path) -> dict[str, float]:
-        log(f"Scoring the {path.stem} graph on the validation split")
-        metrics = launch(with_exported_model(self._test, path), False, torch.device("cpu"), None)
+    def _points(self, path: Path, runtime: str = DEFAULT_RUNTIME) -> dict[str, float]:
+        print(f"Scoring the {path.stem} graph on the validation split, in {runtime}")
+        metrics = launch(with_exported_model(self._test, path, runtime), False, torch.device("cpu"), None)
         if not metrics.keys() & _METRICS.keys():
             raise InputError(f"--int8 needs one of the metrics {', '.join(_METRICS)}, but got {', '.join(metrics)}")
         return {name: factor * metrics[name] for name, factor in _METRICS.items() if name in metrics}
@@ -54,13 +55,13 @@ class Int8Trial:
         onnx.save(proto, exact)
         log(f"Calibrating on {len(self._paths)} training images")
         quantise(proto, rounded, self._inputs(metadata), metadata.score_threshold)
-        before, after = self._points(exact), self._points(rounded)
-        for name in before:
-            log(f"{name}: {before[name]:.2f} in float32, {after[name]:.2f} in int8")
-        name = max(before, key=lambda name: before[name] - after[name])
-        if not (drop := round(before[name] - after[name], 6)) <= max_drop:
-            raise InputError(
-                f"{out} was not written: in int8, {name} drops by {drop:.2f} points, from {before[name]:.2f}. "
-                f"--max-drop allows {max_drop:g}."
-            )
+        before = self._points(exact)
+        for runtime in installed_runtimes():  # Each has int8 kernels of its own.
+            for name, after in self._points(rounded, runtime).items():
+                print(f"{name}: {before[name]:.2f} in float32, {after:.2f} in int8")
+                if not (drop := round(before[name] - after, 6)) <= max_drop:
+                    raise InputError(
+                        f"{out} was not written: in int8, {name} drops by {drop:.2f} points in {runtime}, "
+                        f"from {before[name]:.2f}. --max-drop allows {max_drop:g}."
+                    )
         return onnx.load(rounded)

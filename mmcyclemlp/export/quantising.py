@@ -3,7 +3,6 @@
 import copy
 import logging
 import math
-import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -12,9 +11,24 @@ import numpy as np
 import onnx
 from onnxruntime import quantization
 
-# These cost little, and their results are scores and coordinates, for which 256 steps are too few.
-_SENSITIVE_LAYERS = re.compile(
-    r"\.(gate\.fc\d|retina_reg|rpn_cls|rpn_reg|fc_cls|fc_reg|conv_logits|conv_seg|head\.fc)/"
+# These layers cost little, and stay in float32.
+_SENSITIVE_LAYERS = (
+    # Their results are scores and coordinates, for which 256 steps are too few.
+    *(
+        "gate.fc1",
+        "gate.fc2",
+        "retina_reg",
+        "rpn_cls",
+        "rpn_reg",
+        "fc_cls",
+        "fc_reg",
+        "conv_logits",
+        "conv_seg",
+        "head.fc",
+    ),
+    # These start a stage's residual sum. Rounding it doubles the model's error, and OpenVINO 2026.5 misreads it on
+    # dynamic shapes.
+    *("stem.proj", "downsample.proj"),
 )
 _CLASS_LOGITS = ".retina_cls/"
 
@@ -44,7 +58,9 @@ def quantise(proto: onnx.ModelProto, target: Path, inputs: Iterable[np.ndarray],
             target,
             _Images(inputs),
             op_types_to_quantize=["Conv", "Gemm", "MatMul"],
-            nodes_to_exclude=[node.name for node in proto.graph.node if _SENSITIVE_LAYERS.search(node.name)],
+            nodes_to_exclude=[
+                node.name for node in proto.graph.node if node.name.partition("/")[0].endswith(_SENSITIVE_LAYERS)
+            ],
             activation_type=quantization.QuantType.QUInt8,
             per_channel=True,
             reduce_range=True,  # Processors without VNNI overflow on weights of all eight bits.

@@ -1,6 +1,6 @@
 """An ONNX graph on the CPU, in ONNX Runtime or OpenVINO."""
 
-import importlib
+import importlib.util
 import os
 import sys
 from collections.abc import Callable, Mapping
@@ -82,6 +82,10 @@ def _in_openvino(source: str | bytes, threads: int, in_bfloat16: bool, shape: An
 
 
 RUNTIMES: dict[str, Callable[..., Session]] = {DEFAULT_RUNTIME: _in_onnxruntime, "openvino": _in_openvino}
+
+
+def installed_runtimes() -> list[str]:
+    return [name for name in RUNTIMES if importlib.util.find_spec(name)]
 
 
 def open_session(

@@ -16,7 +16,9 @@ from mmcyclemlp.cli import main
 from mmcyclemlp.data.images import list_images
 from mmcyclemlp.export import export, exporter, layers
 from mmcyclemlp.export.layers import ConvCycleFC, ExactAdaptivePool
+from mmcyclemlp.export.quantising import quantise
 from mmcyclemlp.export.suppression import Detections, is_right_choice, suppress
+from mmcyclemlp.inference.runtimes import open_session
 
 from ..helpers import SHORT_RUNS, run
 
@@ -140,7 +142,7 @@ def test_a_fault_gets_a_message(arguments, message, trained, exported, capsys):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("family", ["retinanet", "mask_rcnn", "fpn", "cyclemlp"])
-def test_int8_of_a_fixed_shape_is_scored_and_runs(family, trained, caplog):
+def test_int8_of_a_fixed_shape_is_scored_and_runs(family, trained):
     ours, shape = trained(family), (32, 32) if family == "cyclemlp" else (64, 96)
     export(None, ours.checkpoint, "int8.onnx", int8=True, shape=shape, max_drop=100)
     graph = onnx.load("int8.onnx").graph
@@ -154,6 +156,19 @@ def test_int8_of_a_fixed_shape_is_scored_and_runs(family, trained, caplog):
         (found,) = apis.predict(apis.load_model(None, "int8.onnx", runtime=runtime), image)
         assert found.label_map.shape == (200, 120) if family == "fpn" else len(found.scores)
         assert found.boxes is None or 100 < found.boxes[:, 2].max() <= 120
+
+
+def test_int8_stays_near_float32_in_each_runtime(trained, exported):
+    ours, proto = trained("cyclemlp"), onnx.load(exported("cyclemlp"))
+    pooled = next(node.input[0] for node in proto.graph.node if "head.fc" in node.name)
+    proto.graph.output.append(onnx.helper.make_tensor_value_info(pooled, onnx.TensorProto.FLOAT, None))
+    predictor = apis.load_model(None, exported("cyclemlp"))
+    images = predictor.preparer([])(cv2.imread(a_picture(ours)))["inputs"][None]
+    quantise(proto, Path("int8.onnx"), [images], None)
+    expected = open_session(proto.SerializeToString()).run(images)[pooled]
+    for runtime in ("onnxruntime", "openvino"):
+        found = open_session("int8.onnx", runtime).run(images)[pooled]
+        assert 0 < np.linalg.norm(found - expected) < 0.03 * np.linalg.norm(expected)
 
 
 @pytest.mark.slow

@@ -1,7 +1,6 @@
 """Whole models through ``predict``, beside ONNX Runtime and OpenVINO on an exported file."""
 
 import functools
-import importlib.util
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -24,7 +23,7 @@ from ...inference.metadata import Metadata
 from ...inference.model import build_model, initialise
 from ...inference.onnx_predictor import preparer_of
 from ...inference.predict import predict
-from ...inference.runtimes import open_session
+from ...inference.runtimes import installed_runtimes, open_session
 from ...ops import cpu_multiplies
 from .timing import Call
 
@@ -80,7 +79,7 @@ def contenders(
 ) -> Iterator[tuple[str, dict[str, Call]]]:
     """For each model, its name and its calls. The runtimes get a ready tensor of a fixed shape; ours get an image."""
     given, threads = _baselines_by_task(baselines), torch.get_num_threads()
-    runtimes = {title: name for title, name in _RUNTIMES.items() if importlib.util.find_spec(name)}
+    runtimes = {title: name for title, name in _RUNTIMES.items() if name in installed_runtimes()}
     for task, (family, size) in _MODELS.items():
         name, image, checkpoint = f"{family}_cyclemlp_{arch}", _picture(folder, *size), folder / "weights.pth"
         options = {"model.backbone.stepsize": stepsize, "model.backbone.init_cfg": None}
