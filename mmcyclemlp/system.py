@@ -22,6 +22,7 @@ from typing import Any, TypeVar
 from .errors import InputError
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # From glibc's malloc.h.
+_FEW_CORES = 8
 _process_is_ours = False
 Result = TypeVar("Result")
 STOP_SIGNALS = tuple(getattr(signal, name) for name in ("SIGTERM", "SIGINT", "SIGHUP") if hasattr(signal, name))
@@ -121,6 +122,10 @@ def set_up_process() -> None:
     # Full collections walk every object of torch and OpenMMLab: a second while importing, and more at exit.
     gc.set_threshold(*gc.get_threshold()[:2], 1000)
     atexit.register(gc.freeze)
+    # torch's threads spin for milliseconds while they wait, and so keep a core from the one that they wait for if
+    # another program is busy. Waking many threads takes long, so large machines stay as they are.
+    if cores() <= _FEW_CORES and "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "1000")
 
 
 def keep_freed_memory() -> None:
