@@ -82,7 +82,7 @@ def mmcv_ops_finding() -> Finding:
             "--no-deps onedl-mmcv"
         )
         return Finding("mmcv ops", f"cannot load: {failure}", remedy)
-    provided = "nms, roi_align and focal loss, from torchvision"
+    provided = "those that mmdet and mmseg use, from torchvision and PyTorch"
     return Finding("mmcv ops", "mmcv's own, compiled" if mmcv_has_own_ops() else provided)
 
 

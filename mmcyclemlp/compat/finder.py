@@ -10,7 +10,7 @@ import sys
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 
-PROVIDER = Path(__file__).with_name("mmcv_ops.py")
+PROVIDER = Path(__file__).parent / "mmcv_ops" / "extension.py"
 
 
 class OpsFinder:
