@@ -40,7 +40,7 @@ def test_the_quick_examples_run(monkeypatch):
 def test_every_command_parses_and_names_a_real_config():
     for command in (command for block in blocks("bash") for command in commands(block)):
         if config := getattr(build_parser().parse_args(command), "config", None):
-            assert config_path(config)
+            assert apis.load_config(config) if "::" in config else config_path(config)
     assert all(f"`{name}" in (ROOT / "docs/reference.md").read_text() for name in COMMANDS)
 
 

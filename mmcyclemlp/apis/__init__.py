@@ -1,6 +1,7 @@
 """What the commands call, and users' scripts can too."""
 
 from ..config.files import load_config
+from ..config.swap import swap_backbone
 from ..data.labels import Labels
 from ..data.splits import DataOptions
 from ..inference.model import load_model
@@ -9,4 +10,14 @@ from ..training.launch import Processes
 from ..training.run import train
 from ..training.testing import test
 
-__all__ = ["DataOptions", "Labels", "Processes", "load_config", "load_model", "predict", "test", "train"]
+__all__ = [
+    "DataOptions",
+    "Labels",
+    "Processes",
+    "load_config",
+    "load_model",
+    "predict",
+    "swap_backbone",
+    "test",
+    "train",
+]

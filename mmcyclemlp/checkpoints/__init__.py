@@ -1,6 +1,6 @@
 """Restricted reading, atomic writing, and loading that is complete or refused."""
 
-from .fit import fit_weights, load_backbone, split_init_cfg
+from .fit import fit_weights, load_backbone, split_init_cfg, starting_from
 from .latest import forget_latest, latest_checkpoint, mark_latest
 from .layouts import model_state
 from .read import local_file, read_checkpoint
@@ -18,5 +18,6 @@ __all__ = [
     "model_state",
     "read_checkpoint",
     "split_init_cfg",
+    "starting_from",
     "write_checkpoint",
 ]

@@ -12,6 +12,7 @@ from mmengine.logging import print_log
 from torch import Tensor, nn
 
 from ..errors import InputError, first_few
+from ..paths import absolute
 from .layouts import model_state, unwrap
 from .read import read_checkpoint
 
@@ -85,6 +86,11 @@ def split_init_cfg(init_cfg: dict | list[dict] | None) -> tuple[list[dict], list
             "or pass --pretrained none (init_cfg=None) to start from random weights."
         )
     return [step for step in steps if step not in files], files
+
+
+def starting_from(source: str | Path) -> dict[str, str] | None:
+    """The ``init_cfg`` for a file, a URL, or ``none`` for random weights."""
+    return None if str(source).lower() == "none" else {"type": "Pretrained", "checkpoint": absolute(source)}
 
 
 def load_backbone(backbone: nn.Module, source: str | Path, prefix: str | None = None) -> None:

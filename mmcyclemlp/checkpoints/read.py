@@ -65,15 +65,15 @@ def _download(url: str, path: Path) -> None:
         ) from error
 
 
-def local_file(source: str | Path) -> Path:
-    """The path of ``source``. A URL is downloaded once, into torch's hub folder."""
+def local_file(source: str | Path, folder: str | Path | None = None) -> Path:
+    """The path of ``source``. A URL is downloaded once, into ``folder`` or torch's hub folder."""
     source = str(source)
     if not source.startswith(("http://", "https://")):
         if not (path := Path(source).expanduser()).is_file():
             raise InputError(f"{source}: no such checkpoint file")
         return path
     name = f"{hashlib.sha256(source.encode()).hexdigest()[:8]}-{Path(urlparse(source).path).name}"
-    path = Path(torch.hub.get_dir(), "checkpoints", name)
+    path = Path(folder or Path(torch.hub.get_dir(), "checkpoints"), name)
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{path}.lock"):

@@ -7,6 +7,8 @@ from . import arguments, reports
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_config(parser)
+    about_backbone = "put this CycleMLP (b1 to b5, tiny, ...) in place of the config's four-stage backbone"
+    parser.add_argument("--backbone", metavar="ARCH", help=about_backbone)
     parser.add_argument("--epochs", type=arguments.positive, metavar="N", help="the run's length; the schedule follows")
     about_batch = "images in each update, over all processes"
     parser.add_argument("--batch-size", type=arguments.positive, metavar="N", help=about_batch)
@@ -32,8 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from ..apis import train
 
-    own = {
-        name: getattr(args, name) for name in ("epochs", "batch_size", "lr", "pretrained", "overwrite", "auto_scale_lr")
-    }
+    names = ("backbone", "epochs", "batch_size", "lr", "pretrained", "overwrite", "auto_scale_lr")
+    own = {name: getattr(args, name) for name in names}
     resume = True if args.resume == "auto" else args.resume  # OpenMMLab's spelling
     reports.print_metrics(train(args.config, resume=resume, **own, **arguments.run_options(args)))

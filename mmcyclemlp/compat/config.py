@@ -67,7 +67,8 @@ def read_config_file(path: str, after_each_file: Callable[[str, dict], dict]) ->
     # mmengine's table of packages lacks ours, and knows mmseg only by its original distribution's name.
     MODULE2PACKAGE.update(mmcyclemlp="mmcyclemlp", mmseg="mmseg")
     if "::" in path and not os.path.isfile(path):
-        path = mmengine.Config._get_cfg_path(path, "")[0]
+        # mmengine takes only word characters for the first folder, which would rule out `gn+ws`.
+        path = os.path.normpath(mmengine.Config._get_cfg_path(path.replace("::", "::_base_/../", 1), "")[0])
     read_one = mmengine.Config._file2dict
 
     def read_and_report(filename: str, *args: Any, **kwargs: Any) -> tuple:

@@ -5,25 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..checkpoints import FORMAT_KEY
-from ..compat.config import dicts_in
-from ..errors import InputError, first_few
 from .settings import lookup
-
-# A registry imports and calls any dotted name, and mmcv evaluates the type of an NMS. These are what our configs build.
-_TRUSTED_NAMES = frozenset(
-    """
-    mmdet mmpretrain mmseg mmcyclemlp.CycleMLP mmcyclemlp.T2TViT BN GN SyncBN TruncNormal
-    ImageClassifier GlobalAveragePooling LinearClsHead LabelSmoothLoss CutMix Mixup
-    RetinaNet MaskRCNN DetDataPreprocessor FPN RetinaHead RPNHead StandardRoIHead Shared2FCBBoxHead FCNMaskHead
-    SingleRoIExtractor RoIAlign AnchorGenerator DeltaXYWHBBoxCoder MaxIoUAssigner PseudoSampler RandomSampler nms
-    CrossEntropyLoss FocalLoss L1Loss
-    EncoderDecoder SegDataPreProcessor MultiLevelNeck FPNHead UPerHead FCNHead
-    LoadImageFromFile LoadAnnotations Resize ResizeEdge ResizeToMultiple CenterCrop Pad
-    PackInputs PackDetInputs PackSegInputs
-    """.split()  # noqa: SIM905
-)
-# Only training reads these, and they name pickles or servers.
-_UNSAFE_KEYS = ("init_cfg", "pretrained", "class_weight", "backend_args", "file_client_args")
 
 
 def _literal(node: ast.expr) -> Any:
@@ -61,21 +43,6 @@ def stored_settings(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
         # Format 1 and stock scripts leave the test pipeline behind when a run changes its validation.
         settings["test_dataloader"] = {"dataset": validation}
     return settings
-
-
-def trusted(section: Any, source: str, remedy: str) -> Any:
-    """A section of a checkpoint's settings, without the keys that name files, if building it can run no code."""
-    names = set()
-    for part in dicts_in(section):
-        for key in _UNSAFE_KEYS:
-            part.pop(key, None)
-        names |= {str(part[key]) for key in ("type", "_scope_", "default_scope") if key in part}
-    if unknown := sorted(names - _TRUSTED_NAMES):
-        raise InputError(
-            f"{source}: its config builds {first_few(unknown)}, which no shipped config does and which could run code. "
-            f"If you trust it, {remedy}."
-        )
-    return section
 
 
 def known_data(dataset_meta: Mapping[str, Any], stored: Mapping[str, Any]) -> dict[str, Any]:

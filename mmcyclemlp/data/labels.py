@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from ..errors import InputError
+
 IGNORED = 255
 _TOP_K = 5
 
@@ -45,7 +47,9 @@ class Labels:
         if "pred_instances" in sample:
             found = sample["pred_instances"]
             scores, boxes = (found[name].float().cpu().numpy() for name in ("scores", "bboxes"))
-            return cls(classes, found["labels"].cpu().numpy(), scores, boxes, _run_lengths(found.get("masks")))
+            return cls(classes, found["labels"].long().cpu().numpy(), scores, boxes, _run_lengths(found.get("masks")))
+        if "pred_score" not in sample:
+            raise InputError("This model gives only a panoptic map, which we cannot write. Use mmdet's DetInferencer.")
         scores, labels = sample["pred_score"].float().topk(min(_TOP_K, len(classes)))
         return cls(classes, labels.cpu().numpy(), scores.cpu().numpy())
 

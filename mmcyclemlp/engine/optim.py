@@ -1,4 +1,4 @@
-"""Optimizer parts: mixed precision on any device, few parameter groups, and the papers' schedule."""
+"""Optimizer parts: mixed precision on any device, few parameter groups, layer-wise decay, and the papers' schedule."""
 
 import math
 import warnings
@@ -13,6 +13,7 @@ from mmengine.logging import print_log
 from mmengine.optim import DefaultOptimWrapperConstructor, OptimWrapper, _ParamScheduler
 from torch import nn
 
+from ..errors import InputError
 from ..ops import cpu_multiplies
 
 
@@ -43,11 +44,31 @@ def AmpOptimWrapper(loss_scale: Any = "dynamic", dtype: Any = None, **kwargs: An
 
 
 class GroupedConstructor(DefaultOptimWrapperConstructor):
-    """Joins parameters that have equal settings. mmengine's group for each one defeats fused optimizers."""
+    """Joins parameters that have equal settings, and applies layer-wise decay of the learning rate.
+
+    mmengine's group for each parameter defeats fused optimizers. Beside mmengine's keys, ``paramwise_cfg`` takes:
+
+    - ``layer_decay_rate``: each block's rate is this times the next one's. The heads keep the full rate.
+    - ``num_layers``: spread the decay of this many blocks over the backbone's, however many it has.
+    """
+
+    def _decay_by_layer(self, params: list[dict], model: Any) -> None:
+        rate = self.paramwise_cfg["layer_decay_rate"]
+        if not 0 < rate <= 1:
+            raise InputError(f"layer_decay_rate must be above 0 and at most 1, got {rate}")
+        if not hasattr(model.backbone, "get_layer_depth"):
+            raise InputError(f"layer_decay_rate: {type(model.backbone).__name__} has no get_layer_depth")
+        names = {parameter: name for name, parameter in model.named_parameters()}
+        for group in params:
+            layer, count = model.backbone.get_layer_depth(names[group["params"][0]], "backbone.")
+            steps = (count - 1 - layer) * (self.paramwise_cfg.get("num_layers", count - 2) + 1) / (count - 1)
+            group["lr"] = group.get("lr", self.base_lr) * rate**steps
 
     def add_params(self, params: list[dict], module: nn.Module, prefix: str = "", **kwargs: Any) -> None:
         super().add_params(params, module, prefix, **kwargs)
         if not prefix:
+            if "layer_decay_rate" in self.paramwise_cfg:
+                self._decay_by_layer(params, module)
             groups: dict[str, dict] = {}
             for group in params:
                 settings = {key: value for key, value in group.items() if key != "params"}

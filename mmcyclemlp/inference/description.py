@@ -15,8 +15,9 @@ from ..config.origins import CFG_OPTIONS, CHECKPOINT, has_yours, is_yours, origi
 from ..config.overrides import configure
 from ..config.settings import class_count, lookup, preprocessor_of, resize_heads, task_of
 from ..config.sizes import align_test_pipelines, describe_size, pipeline_of, set_image_size
-from ..config.stored import stored_settings, trusted
+from ..config.stored import stored_settings
 from ..config.table import Setting, setting
+from ..config.trust import trusted
 from ..errors import InputError
 
 _NORMALISING_KEYS = ("mean", "std", "bgr_to_rgb", "rgb_to_bgr", "to_rgb", "pad_size_divisor", "pad_value")

@@ -14,6 +14,7 @@ from mmengine.dataset import Compose, pseudo_collate
 from mmengine.registry import DefaultScope
 
 from ..compat.config import dicts_in
+from ..config.backbone_needs import require_rgb
 from ..config.origins import is_yours
 from ..config.settings import lookup
 from ..data.images import read_image
@@ -30,6 +31,7 @@ _PIXELS_PER_BATCH = {"cpu": 1 << 20, "other": 1 << 23}
 
 def preprocessing(model: Any, keep_size: bool = False) -> list[dict[str, Any]]:
     """The steps of the test pipeline that follow loading. ``keep_size`` leaves out the resizing."""
+    require_rgb(model.cfg, own_loader_counts=False)
     steps = lookup(model.cfg, "test_dataloader.dataset.pipeline")
     if not steps:
         raise InputError("The config has no test_dataloader.dataset.pipeline to prepare images with")

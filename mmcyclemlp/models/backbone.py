@@ -1,15 +1,17 @@
-"""What our backbones share: strict pretrained weights, freezing and activation checkpointing."""
+"""What our backbones share: strict pretrained weights, freezing, and the depth of each parameter."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from pathlib import Path
+from typing import Any, ClassVar, Self
 
 from mmengine.model import BaseModule, initialize
 from torch import Tensor, nn
 
 from .. import ops
-from ..checkpoints import load_backbone, split_init_cfg
+from ..checkpoints import fit_weights, load_backbone, model_state, read_checkpoint, split_init_cfg
 from ..compat.finder import mmcv_has_own_ops
 from ..errors import InputError, first_few
+from ..paths import published_weights
 
 # mmcv's compiled RoIAlign ignores strides, so it would silently misread a channels-last map.
 _CONTIGUOUS_OUTPUTS = mmcv_has_own_ops()
@@ -38,14 +40,69 @@ class Backbone(BaseModule):
     Its ``init_cfg`` loads a file completely or not at all.
     """
 
+    family: ClassVar[str]  # How the names of its classification configs start.
+    archs: ClassVar[Mapping[str, Any]]
     is_init: bool
     depth: int
     out_indices: tuple[int, ...]
     out_norms: nn.ModuleDict
 
-    def __init__(self, init_cfg: dict | list[dict] | None) -> None:
+    def __init__(self, init_cfg: dict | list[dict] | None, contiguous: bool = False) -> None:
         super().__init__(init_cfg)
+        self.contiguous = contiguous
         self._frozen_names: list[str] = []
+
+    @classmethod
+    def published(cls) -> dict[str, str]:
+        """The addresses of the published weights, by the names that ``from_pretrained`` takes."""
+        found, start = published_weights(), f"{cls.family}_"
+        return {name.removeprefix(start): url for name, url in found.items() if name.startswith(start)}
+
+    @classmethod
+    def from_pretrained(cls, source: str | Path, **settings: Any) -> Self:
+        """A backbone with loaded weights, in evaluation mode.
+
+        Args:
+            source: A name from ``published()``, such as ``"b2"`` or ``"14"``; or a file or URL, ours or the authors'.
+            settings: The constructor's arguments. Without ``arch``, the file's tensors give the variant.
+        """
+        name, published = str(source).lower(), cls.published()
+        if name not in published and (name in cls.archs or not (Path(source).suffix or Path(source).is_file())):
+            raise InputError(
+                f"{source}: no weights are published under that name. Give a file, or one of {', '.join(published)}."
+            )
+        source = published.get(name, str(source))
+        checkpoint = read_checkpoint(source)
+        state = model_state(checkpoint, source)
+        own = {key.removeprefix("backbone."): value for key, value in state.items() if key.startswith("backbone.")}
+        try:
+            found = cls._settings_for(own)
+        except (KeyError, IndexError) as error:
+            raise InputError(f"{source}: these are no {cls.__name__} weights. It has {first_few(own, 3)}.") from error
+        if "arch" not in found | settings:
+            raise InputError(f"{source}: its tensors fit no named variant of {cls.__name__}. Give arch=...")
+        model = nn.ModuleDict({"backbone": (backbone := cls(**(found | settings)))})
+        model.load_state_dict(fit_weights(model, checkpoint, source, complete=False))
+        backbone.is_init = True
+        return backbone.eval()
+
+    @classmethod
+    def _settings_for(cls, state: Mapping[str, Tensor]) -> dict[str, Any]:
+        """The constructor's arguments that the shapes in ``state`` determine."""
+        raise NotImplementedError
+
+    def _layers(self) -> list[tuple[str, ...]]:
+        """The stem, then each block: how the names of its parameters start."""
+        raise NotImplementedError
+
+    def get_layer_depth(self, param_name: str, prefix: str = "") -> tuple[int, int]:
+        """A parameter's layer, and how many there are, as in mmpretrain.
+
+        The stem is layer 0, and each block is one. The output norms and all that is outside the backbone are the last.
+        """
+        layers = [tuple(prefix + start for start in starts) for starts in self._layers()]
+        depth = next((i for i, starts in enumerate(layers) if param_name.startswith(starts)), len(layers))
+        return depth, len(layers) + 1
 
     def _reset_linear_layers(self) -> None:
         for module in self.modules():
@@ -58,7 +115,7 @@ class Backbone(BaseModule):
     def _output(self, index: int, x: Tensor) -> Tensor:
         """Norm the result of step ``index``, and move its channels to axis 1."""
         out = ops.layer_norm(x, self.out_norms[str(index)]).movedim(-1, 1)
-        return out.contiguous() if _CONTIGUOUS_OUTPUTS else out
+        return out.contiguous() if self.contiguous or _CONTIGUOUS_OUTPUTS else out
 
     def may_start_fresh(self, key: str) -> bool:
         """A classifier has an output norm for its last step only. See ``checkpoints.fit``."""

@@ -1,5 +1,6 @@
 """CycleMLP (Chen et al., ICLR 2022): block, stage, network and its variants."""
 
+import collections
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from .backbone import Backbone, choose_arch, choose_outputs
 from .layers.branches import PAPER_BRANCHES, PAPER_STEPSIZE, BranchSettings
 from .layers.downsample import PatchConv, PatchMerging
 from .layers.drop_path import DropPath
+from .layers.input_channels import fit_convolution
 from .layers.mixer import CycleMixer
 from .layers.mlp import MLP
 
@@ -103,13 +105,16 @@ class CycleMLP(Backbone):
         drop_path_rate: Stochastic depth at the last block. It rises linearly from 0.
         frozen_stages: -1 freezes nothing, 0 the stem, and k the stem and the first k stages.
         with_cp: Recompute each block in the backward pass, to save memory.
-        in_channels: Channels of the image.
+        in_channels: Channels of the image. RGB weights are fitted to any other number.
         branches: The mixer's branches (ablations). See ``BranchSettings.build``.
         dilation: A factor on all offsets (ablation).
         offset_seed: Draw the offsets at random, with this seed (ablation).
         img_size: The one image size that a ``spatial`` branch takes. Nothing else reads it.
         init_cfg: ``dict(type='Pretrained', checkpoint=PATH_OR_URL)``, for our files and the authors'.
+        contiguous: Copy the outputs out of channels-last order, for a head that calls ``view`` on them.
     """
+
+    family, archs = "cyclemlp", ARCHS
 
     def __init__(
         self,
@@ -125,8 +130,9 @@ class CycleMLP(Backbone):
         offset_seed: int | None = None,
         img_size: int | Sequence[int] = 224,
         init_cfg: dict | list[dict] | None = None,
+        contiguous: bool = False,
     ) -> None:
-        super().__init__(init_cfg)
+        super().__init__(init_cfg, contiguous)
         self.arch: Arch = choose_arch(arch, ARCHS, Arch)
         depths, widths = self.arch.depths, self.arch.channels
         self.depth = len(depths)
@@ -168,8 +174,28 @@ class CycleMLP(Backbone):
                 outputs[i] = self._output(i, x)
         return tuple(outputs[i] for i in self.out_indices)
 
+    def _layers(self) -> list[tuple[str, ...]]:
+        layers: list[tuple[str, ...]] = [("stem.",)]
+        for i in range(len(self.stages)):
+            first, *others = (f"stages.{i}.blocks.{j}." for j in range(self.arch.depths[i]))
+            layers += [(f"stages.{i}.downsample.", first), *((name,) for name in others)]
+        return layers
+
+    @classmethod
+    def _settings_for(cls, state: Mapping[str, Tensor]) -> dict[str, Any]:
+        blocks = collections.Counter(key.split(".")[1] for key in state if key.endswith(".mlp.fc1.weight"))
+        shapes = [state[f"stages.{i}.blocks.0.mlp.fc1.weight"].shape for i in range(len(blocks))]
+        in_channels = state["stem.proj.weight"].shape[1]
+        arch = {
+            "depths": tuple(blocks[str(i)] for i in range(len(blocks))),
+            "channels": tuple(channels for _, channels in shapes),
+            "mlp_ratios": tuple(hidden / channels for hidden, channels in shapes),
+            "swin_style": not any(".gate." in key for key in state),
+        }
+        return {"arch": arch, "in_channels": in_channels, "out_indices": (-1,)}
+
     def adapt_weights(self, state: dict[str, Tensor]) -> dict[str, Tensor]:
-        """Leave out what this ``out_indices`` does not build. See ``checkpoints.fit``."""
+        """Fit the stem to ``in_channels``, and leave out what is not built. See ``checkpoints.fit``."""
         ours = "stem.proj.weight" in state and not any(".gate." in key for key in state)
         if self.arch.swin_style and not ours:
             raise InputError(
@@ -177,7 +203,9 @@ class CycleMLP(Backbone):
                 "load only files of these sizes trained with this package, not the authors' published ones."
             )
         self._check_offsets(state, "")
-        return self._without_unbuilt(state, "stages")
+        state = self._without_unbuilt(state, "stages")
+        fit_convolution(state, "stem.proj.weight", self.stem.proj.in_channels)
+        return state
 
     def _check_offsets(self, state: Mapping[str, Tensor], prefix: str) -> list[Tensor]:
         """Return the offsets in ``state`` if they differ from the model's and may replace them."""

@@ -1,6 +1,7 @@
 """T2T-ViT (Yuan et al., ICCV 2021), its transfers of CNN structures, and the plain ViTs that it compares with."""
 
 import functools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,8 +15,9 @@ from .. import ops
 from ..errors import InputError
 from ..registry import register_model
 from .backbone import Backbone, choose_arch, choose_outputs
+from .layers.input_channels import RGB, fit_convolution, fit_filters, spread
 from .layers.mlp import MLP
-from .layers.tokenizers import ConvTokenizer, PerformerLayer, SoftSplit, TokenLayer, TokensToToken
+from .layers.tokenizers import TOKEN_CHANNELS, ConvTokenizer, PerformerLayer, SoftSplit, TokenLayer, TokensToToken
 from .layers.transformer import Attention, GhostMLP, TransformerBlock, Transition
 
 
@@ -95,6 +97,16 @@ def _encoder(arch: Arch, drop_path_rate: float) -> Iterator[tuple[nn.Module, int
             yield block, (channels := channels + arch.growth)
 
 
+def _block_shapes(state: Mapping[str, Tensor]) -> dict[str, torch.Size]:
+    return {key: value.shape for key, value in state.items() if key.startswith("blocks.")}
+
+
+def _has_blocks(arch: Arch, state: Mapping[str, Tensor]) -> bool:
+    with torch.device("meta"):
+        blocks = nn.ModuleList(block for block, _ in _encoder(arch, 0.0))
+    return _block_shapes(blocks.state_dict(prefix="blocks.")) == _block_shapes(state)
+
+
 @register_model
 class T2TViT(Backbone):
     """The T2T-ViT backbone, for images of any size. It returns one tensor for each of ``out_indices``.
@@ -110,10 +122,11 @@ class T2TViT(Backbone):
         drop_path_rate: Stochastic depth at the last block.
         frozen_stages: -1 freezes nothing, 0 the tokenizer and the tables, and k the first k blocks too.
         with_cp: Recompute each block in the backward pass, to save memory.
-        in_channels: Channels of the image.
+        in_channels: Channels of the image. RGB weights are fitted to any other number.
         init_cfg: ``dict(type='Pretrained', checkpoint=PATH_OR_URL)``, for our files and the authors'.
     """
 
+    family, archs = "t2t_vit", ARCHS
     pos_embed: Tensor
     heads_and_strides: Tensor
 
@@ -182,9 +195,47 @@ class T2TViT(Backbone):
                 outputs[i] = self._output(i, wanted)
         return tuple(outputs[i] for i in self.out_indices)
 
+    def _layers(self) -> list[tuple[str, ...]]:
+        return [("tokenizer.", "cls_token", "pos_embed"), *((f"blocks.{i}.",) for i in range(len(self.blocks)))]
+
+    @classmethod
+    def _settings_for(cls, state: Mapping[str, Tensor]) -> dict[str, Any]:
+        # The authors' files do not record their heads. The first row that fits is the one that they published.
+        heads, *strides = state["heads_and_strides"].tolist() if "heads_and_strides" in state else (0, *_PAPER_STRIDES)
+        side = math.isqrt(state["pos_embed"].shape[1] - 1)
+        settings: dict[str, Any] = {"strides": strides, "img_size": side * math.prod(strides)}
+        if "tokenizer.layers.0.embed.norm.weight" in state:
+            settings["tokenizer"] = "performer" if "tokenizer.layers.0.features" in state else "transformer"
+        else:
+            settings["tokenizer"] = "conv" if "tokenizer.layers.0.weight" in state else "patch"
+        for name, arch in ARCHS.items():
+            if arch.channels == state["cls_token"].shape[2] and heads in (0, arch.heads) and _has_blocks(arch, state):
+                return settings | {"arch": name}
+        return settings
+
+    def _fit_first_layer(self, state: dict[str, Tensor]) -> None:
+        first = next(iter(self.tokenizer.layers), None)
+        if not isinstance(first, TokenLayer):
+            name = "proj" if first is None else "layers.0"
+            fit_convolution(state, f"tokenizer.{name}.weight", self.in_channels)
+            return
+        linear, norm = "tokenizer.layers.0.embed.linear.weight", "tokenizer.layers.0.embed.norm"
+        if (
+            self.in_channels == RGB
+            or linear not in state
+            or state[linear].shape[1] != RGB * first.embed.split.kernel**2
+        ):
+            return
+        state[linear] = fit_filters(state[linear].unflatten(1, (RGB, -1)), self.in_channels).flatten(1)
+        if not isinstance(first, PerformerLayer):  # Its attention's scale follows the input's width: undo that.
+            state[linear][:TOKEN_CHANNELS] *= (self.in_channels / RGB) ** 0.5
+        for key in state.keys() & {f"{norm}.weight", f"{norm}.bias"}:
+            state[key] = spread(state[key].view(1, RGB, -1), self.in_channels).flatten()
+
     def adapt_weights(self, state: dict[str, Tensor]) -> dict[str, Tensor]:
-        """Resize the position table, and leave out what is not built. See ``checkpoints.fit``."""
+        """Fit the first layer and the position table, and leave out what is not built. See ``checkpoints.fit``."""
         state = self._without_unbuilt(state, "blocks")
+        self._fit_first_layer(state)
         own = self.heads_and_strides.tolist()
         given = state.setdefault(
             "heads_and_strides", torch.tensor([own[0], *_PAPER_STRIDES])

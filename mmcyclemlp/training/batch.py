@@ -111,13 +111,3 @@ def fit_batch(config: Config, processes: int, images: int | None, on_gpus: bool)
             rate, origin = rate * batch.total / config.auto_scale_lr.base_batch_size, fitted("auto_scale_lr")
         rows.append(setting("learning rate", f"{rate:.3g}", [origin]))
     return batch, rows
-
-
-def require_single_test_images(config: Config) -> None:
-    """Refuse batch sizes that would change the scores."""
-    for name in ("val_dataloader", "test_dataloader"):
-        if task_of(config) != "cls" and (lookup(config, f"{name}.batch_size") or 1) > 1:
-            raise InputError(
-                f"{name}.batch_size must be 1. Images of different sizes would be padded to one, and CycleMLP's "
-                "gates average over the padding, so scores would depend on the batch. Use more processes instead."
-            )

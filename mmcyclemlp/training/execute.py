@@ -15,9 +15,9 @@ from ..config.settings import blaming_unknown_keys, lookup
 from ..engine import Runner
 from ..engine.optim import can_mix_precision
 from ..errors import InputError
+from ..paths import absolute
 from ..results.json_files import write_json
 from ..system import reporting_full_disk
-from .work_dir import absolute
 
 
 def save_outputs(config: Config, out_dir: str | Path | None, show_dir: str | Path | None) -> None:

@@ -7,7 +7,7 @@ from ..checkpoints import read_checkpoint
 from ..compat.config import Config
 from ..config.files import length_in
 from ..config.origins import CHECKPOINT, has_yours, is_yours, origin_of, written_by
-from ..config.settings import lookup, task_of
+from ..config.settings import kind_of, lookup, task_of
 from ..config.sizes import describe_size, set_image_size
 from ..config.stored import known_data, stored_settings
 from ..data.splits import DataSet
@@ -95,6 +95,14 @@ class EarlierRun:
         if size and not img_size and (is_as_then or not has_yours(lookup(config, "train_dataloader.dataset.pipeline"))):
             set_image_size(config, size, CHECKPOINT)
         adopt_model_settings(config, self.stored)
+
+    def require_same_backbone(self, config: Config) -> None:
+        then = lookup(self.stored, "model.backbone")
+        if kind_of(then) == "CycleMLP" != kind_of(config.model.backbone):
+            raise InputError(
+                f"{self.source} has a CycleMLP backbone, and {config.filename} has not. Give --backbone "
+                f"{then.get('arch', 'b2')} again, or resume with the config in the work directory."
+            )
 
     def require_same_data(self, data: DataSet) -> None:
         then, now = list(self.known.get("classes") or ()), data.metainfo["classes"]

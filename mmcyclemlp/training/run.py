@@ -8,32 +8,31 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ..checkpoints import latest_checkpoint, local_file, split_init_cfg
+from ..checkpoints import latest_checkpoint, local_file, split_init_cfg, starting_from
 from ..compat.config import Config
 from ..compat.devices import choose_device
 from ..config.files import ConfigSource, load_config
 from ..config.overrides import configure, refuse_unread_lines
 from ..config.settings import lookup
 from ..config.sizes import align_test_pipelines, pipeline_of
+from ..config.swap import swap_backbone
 from ..config.table import show_settings
 from ..data.splits import DataOptions, Request
 from ..errors import InputError
+from ..paths import absolute
 from .datasets import attach_data
 from .execute import save_outputs
 from .launch import Processes, launch, world_size
 from .provenance import data_record
 from .resuming import EarlierRun, replaced_values
 from .settings import Flags, apply_flags, device_setting, fit_run, match_normalisation_to_weights
-from .work_dir import absolute, choose_work_dir, claimed, set_aside
+from .work_dir import choose_work_dir, claimed, set_aside
 
 
 def _choose_start(config: Config, pretrained: str | Path | None, resume: bool | str | Path) -> str | None:
     """Settle where the weights come from. Returns the checkpoint to resume from, if there is one."""
     if pretrained is not None:
-        random_start = str(pretrained).lower() == "none"
-        config.model.backbone.init_cfg = (
-            None if random_start else {"type": "Pretrained", "checkpoint": absolute(pretrained)}
-        )
+        config.model.backbone.init_cfg = starting_from(pretrained)
         if config.get("load_from"):
             raise InputError(f"Give --pretrained or load_from ({config.load_from}), not both")
     others, files = split_init_cfg(config.model.get("init_cfg"))
@@ -72,6 +71,7 @@ def train(
     *,
     work_dir: str | Path | None = None,
     data: DataOptions = DataOptions(),
+    backbone: str | Mapping[str, Any] | None = None,
     epochs: int | None = None,
     batch_size: int | None = None,
     lr: float | None = None,
@@ -90,18 +90,20 @@ def train(
     """Train, and return the last validation's metrics. The arguments are the flags of ``mmcyclemlp train``."""
     written = load_config(config)
     refuse_unread_lines(written)
+    swapped = swap_backbone(written, backbone, pretrained) if backbone else []
     cfg, flags = configure(written, cfg_options), Flags(epochs, batch_size, lr, img_size, white_level)
     chosen, world = choose_device(device), world_size(processes, device)
     apply_flags(cfg, flags)
     _switch_on(cfg, amp, auto_scale_lr)
     save_outputs(cfg, None, show_dir)
-    work_dir = choose_work_dir(cfg, work_dir)
+    work_dir = choose_work_dir(cfg, work_dir, f"_cyclemlp_{backbone.lower()}" if isinstance(backbone, str) else "")
     resume_from = _choose_start(cfg, pretrained, resume)
     is_first = int(os.environ.get("RANK", 0)) == 0 and (processes is None or processes.node_rank == 0)
     with claimed(work_dir, resume_from, overwrite) if is_first else contextlib.nullcontext():
         earlier = EarlierRun.read(resume_from) if resume_from else None
         replaced = replaced_values(cfg, written, img_size)
         if earlier:
+            earlier.require_same_backbone(cfg)
             earlier.lend_settings(cfg, written, img_size, world)
             replaced |= earlier.overrides_in_force(written)
             if "run_record" in written:  # The user's own file is not read now, so what is known of it still holds.
@@ -118,7 +120,7 @@ def train(
         else:
             rows += match_normalisation_to_weights(cfg)
             _fetch_starting_weights(cfg)
-        rows.append(device_setting(cfg, chosen, device, world))
+        rows = [*(row for row in swapped if row not in rows), *rows, device_setting(cfg, chosen, device, world)]
         cfg.run_record = {
             "settings": [list(row) for row in rows],
             "work_dir": str(work_dir),

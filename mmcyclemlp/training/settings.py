@@ -9,19 +9,18 @@ from mmengine.registry import DATASETS, DefaultScope
 from ..checkpoints import split_init_cfg
 from ..compat.config import Config
 from ..compat.imports import import_datasets
+from ..config.backbone_needs import fit_layer_decay, fit_normalisation, fit_test_batch, require_ops, require_rgb
 from ..config.files import length_in
-from ..config.origins import CFG_OPTIONS, Author, fitted, is_yours, origin_of, origins_in, written_by, you
-from ..config.settings import lookup, preprocessor_of, task_of
+from ..config.origins import CFG_OPTIONS, Author, fitted, origin_of, origins_in, written_by, you
+from ..config.settings import has_our_backbone, lookup, preprocessor_of, task_of
 from ..config.sizes import align_test_pipelines, describe_size, pipeline_of, set_image_size
 from ..config.table import Setting, setting
 from ..data.splits import DataSet
 from ..errors import InputError
 from ..inference.description import preprocessing_settings, set_white_level
-from .batch import fit_batch, require_single_test_images
+from .batch import fit_batch
 from .caps import fit_detection_caps
 from .schedule import fit_schedule, updates_per_epoch
-
-_IMAGENET_NORMALISATION = {"mean": [123.675, 116.28, 103.53], "std": [58.395, 57.12, 57.375], "bgr_to_rgb": True}
 
 
 @dataclass(frozen=True)
@@ -65,14 +64,10 @@ def apply_flags(config: Config, flags: Flags) -> None:
 
 def match_normalisation_to_weights(config: Config) -> list[Setting]:
     """Our backbones' ImageNet weights expect ImageNet's normalisation, which Caffe-style stock configs lack."""
-    backbone, preprocessor = config.model.backbone, preprocessor_of(config)
-    is_ours = str(backbone.type).rpartition(".")[2] in ("CycleMLP", "T2TViT")
-    if not (is_ours and preprocessor and split_init_cfg(backbone.get("init_cfg"))[1]):
+    if not (has_our_backbone(config) and split_init_cfg(config.model.backbone.get("init_cfg"))[1]):
         return []
-    if is_yours(preprocessor, "mean") or is_yours(preprocessor, "std") or preprocessor.get("std") != [1.0] * 3:
-        return []
-    preprocessor.update(_IMAGENET_NORMALISATION)
-    return [setting("normalisation", "ImageNet's", [fitted("to the starting weights")])]
+    is_caffe_style = lookup(preprocessor_of(config), "std") == [1.0] * 3
+    return fit_normalisation(config, fitted("to the starting weights")) if is_caffe_style else []
 
 
 def _known_size(dataset: dict[str, Any], data: DataSet | None) -> int | None:
@@ -119,7 +114,9 @@ def fit_run(
     config: Config, flags: Flags, data: DataSet | None, processes: int, on_gpus: bool
 ) -> tuple[int, list[Setting]]:
     """Fit what the user left open to the data and the processes. Returns the global batch and the table's rows."""
-    require_single_test_images(config)
+    require_rgb(config)
+    require_ops(config)
+    backbone_rows = fit_test_batch(config) + fit_layer_decay(config)
     images = _training_images(config, data)
     batch, batch_rows = fit_batch(config, processes, images, on_gpus)
     # With `accumulative_counts`, mmengine counts each pass as an iteration.
@@ -130,7 +127,7 @@ def fit_run(
     rows = [length_row, *batch_rows, *fit_schedule(config, updates), setting("training size", text, origins_in(steps))]
     if pipeline_of(config, "test"):
         rows += preprocessing_settings(config)
-    return batch.total, rows + fit_detection_caps(config, data)
+    return batch.total, rows + backbone_rows + fit_detection_caps(config, data)
 
 
 def device_setting(config: Config, device: object, flag: str | None, processes: int) -> Setting:

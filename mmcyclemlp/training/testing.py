@@ -8,6 +8,7 @@ from typing import Any
 from ..checkpoints import latest_checkpoint
 from ..compat.config import Config
 from ..compat.devices import choose_device
+from ..config.backbone_needs import fit_test_batch, require_ops, require_rgb
 from ..config.files import ConfigSource, load_config
 from ..config.origins import is_yours
 from ..config.settings import has_masks, lookup, task_of
@@ -17,15 +18,14 @@ from ..config.table import show_settings
 from ..data.splits import DataOptions, Request
 from ..errors import InputError
 from ..inference.description import Description, adopt, describe, preprocessing_settings
-from ..paths import CONFIGS
-from .batch import require_single_test_images
+from ..paths import CONFIGS, absolute
 from .caps import fit_detection_caps
 from .datasets import attach_data
 from .execute import save_outputs
 from .launch import Processes, launch, world_size
 from .provenance import stored_location
 from .settings import device_setting
-from .work_dir import absolute, choose_work_dir
+from .work_dir import choose_work_dir
 
 _TRAINING_KEYS = ("train_cfg", "optim_wrapper", "param_scheduler", "val_cfg", "val_evaluator")
 
@@ -110,7 +110,9 @@ def test(
     cfg.model.backbone.init_cfg = None
     if amp:
         cfg.test_cfg.fp16 = True
-    require_single_test_images(cfg)
+    require_rgb(cfg)
+    require_ops(cfg)
+    rows = fit_test_batch(cfg)
 
     known = known_data(description.meta, description.stored)
     request = Request(data, training=False, out_dir=folder / "data", known=known)
@@ -124,7 +126,7 @@ def test(
             f"{request.options.root}: it has been split since the run, so its validation images may be training "
             "images. To test on them anyway, name the folder with --data-root."
         )
-    rows = preprocessing_settings(cfg) + fit_detection_caps(cfg, found, record.get("most_objects", 0))
+    rows += preprocessing_settings(cfg) + fit_detection_caps(cfg, found, record.get("most_objects", 0))
     show_settings([*rows, device_setting(cfg, chosen, device, world)])
     if tta:
         _augment_at_test_time(cfg)

@@ -17,13 +17,9 @@ from ..compat.config import Config, dicts_in
 from ..config.origins import CFG_OPTIONS, origin_of, written_by, you
 from ..config.settings import lookup
 from ..errors import InputError, first_few
+from ..paths import absolute
 
 _CHECKPOINTS = ("epoch_*.pth", "iter_*.pth", "best_*.pth", "interrupted_*.pth")
-
-
-def absolute(source: str | Path) -> str:
-    """An absolute path, or the URL that was given."""
-    return str(source) if "://" in str(source) else str(Path(source).expanduser().absolute())
 
 
 def _moved(value: Any, old: Path, new: Path) -> Any:
@@ -49,10 +45,10 @@ def _follow_saved_config(config: Config) -> None:
                     part[key] = moved
 
 
-def choose_work_dir(config: Config, given: str | Path | None) -> Path:
-    """Settle the config's ``work_dir``."""
+def choose_work_dir(config: Config, given: str | Path | None, suffix: str = "") -> Path:
+    """Settle the config's ``work_dir``. By default it is the file's name, then ``suffix``."""
     _follow_saved_config(config)
-    default = Path("work_dirs", Path(config.filename or "run").stem)
+    default = Path("work_dirs", Path(config.filename or "run").stem + suffix)
     config.work_dir = absolute(given or config.get("work_dir") or default)
     return Path(config.work_dir)
 

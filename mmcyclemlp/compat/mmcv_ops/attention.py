@@ -58,7 +58,7 @@ def carafe_naive_forward(features: Tensor, masks: Tensor, output: Tensor, **name
     output.copy_(_reassemble(wide(features), wide(masks), **named))
 
 
-def carafe_naive_backward(grad: Tensor, features: Tensor, masks: Tensor, *targets: Tensor, **named: int) -> None:
+def carafe_naive_backward(grad: Tensor, features: Tensor, masks: Tensor, *targets: Tensor, **named: Any) -> None:
     fill_gradients(functools.partial(_reassemble, **named), (features, masks), grad, targets)
 
 
