@@ -97,7 +97,7 @@ def test_a_failed_download_is_named_and_not_cached(server, name, cause, tmp_path
         ({"arch": "b2"}, "missing"),
         ({"arch": "b5"}, "another shape"),
         ({"arch": {"depths": (1, 1, 1, 1), "channels": (64, 128, 320, 512)}}, "not in the model"),
-        ({"in_channels": 1}, r"stem.proj.weight is \(64, 3, 7, 7\)"),
+        ({"arch": {"depths": (2, 2, 4, 2), "channels": (32, 128, 320, 512)}}, r"stem.proj.weight is \(64, 3, 7, 7\)"),
         ({"stepsize": 7}, r"other offsets \(stepsize 3\) than the model asks for \(stepsize 7"),
         ({"branches": ("width", "width", "channel")}, "other offsets"),
         ({"arch": "tiny"}, "reconstructions.*The file has stem.proj.weight"),
