@@ -17,7 +17,7 @@ from mmengine.structures import InstanceData, PixelData
 from mmcyclemlp import InputError, apis
 from mmcyclemlp.cli import main
 from mmcyclemlp.compat.config import dicts_in
-from mmcyclemlp.config.settings import class_count
+from mmcyclemlp.config.settings import class_count, task_of
 from mmcyclemlp.config.trust import trusted
 from mmcyclemlp.heads.speed_up import prepare_heads
 from mmcyclemlp.inference.model import build_model, initialise
@@ -154,6 +154,7 @@ def after_one_step(config):
     assert model.backbone.stem.proj.weight.isfinite().all() and not torch.equal(stem, model.backbone.stem.proj.weight)
 
     model.cfg, model.dataset_meta = config, {"classes": [str(label) for label in range(class_count(config))]}
+    model.task = task_of(config)
     return model.eval()
 
 

@@ -4,7 +4,7 @@ from ..config.files import load_config
 from ..config.swap import swap_backbone
 from ..data.labels import Labels
 from ..data.splits import DataOptions
-from ..inference.model import load_model
+from ..inference.load import load_model
 from ..inference.predict import predict
 from ..training.launch import Processes
 from ..training.run import train

@@ -9,7 +9,7 @@ import numpy as np
 from ..errors import InputError
 
 IGNORED = 255
-_TOP_K = 5
+TOP_K = 5
 
 
 @dataclass
@@ -50,7 +50,7 @@ class Labels:
             return cls(classes, found["labels"].long().cpu().numpy(), scores, boxes, _run_lengths(found.get("masks")))
         if "pred_score" not in sample:
             raise InputError("This model gives only a panoptic map, which we cannot write. Use mmdet's DetInferencer.")
-        scores, labels = sample["pred_score"].float().topk(min(_TOP_K, len(classes)))
+        scores, labels = sample["pred_score"].float().topk(min(TOP_K, len(classes)))
         return cls(classes, labels.cpu().numpy(), scores.cpu().numpy())
 
 
