@@ -154,7 +154,7 @@ def after_one_step(config):
     assert model.backbone.stem.proj.weight.isfinite().all() and not torch.equal(stem, model.backbone.stem.proj.weight)
 
     model.cfg, model.dataset_meta = config, {"classes": [str(label) for label in range(class_count(config))]}
-    model.task = task_of(config)
+    model.task, model.uses_amp = task_of(config), False
     return model.eval()
 
 
