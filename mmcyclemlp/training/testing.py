@@ -12,6 +12,7 @@ from ..checkpoints import latest_checkpoint
 from ..compat.config import Config
 from ..compat.devices import choose_device
 from ..compat.imports import import_datasets
+from ..config.backbone_needs import fit_test_batch, require_ops, require_rgb
 from ..config.files import ConfigSource, load_config
 from ..config.origins import CHECKPOINT, is_yours, written_by
 from ..config.overrides import configure
@@ -25,15 +26,14 @@ from ..inference.description import Description, adopt, describe, preprocessing_
 from ..inference.load import refuse_other_kinds_flags
 from ..inference.onnx_module import OnnxModule
 from ..inference.onnx_predictor import OnnxPredictor, is_onnx
-from ..paths import CONFIGS
-from .batch import require_single_test_images
+from ..paths import CONFIGS, absolute
 from .caps import fit_detection_caps
 from .datasets import attach_data
 from .execute import save_outputs
 from .launch import Processes, launch, world_size
 from .provenance import stored_location
 from .settings import device_setting
-from .work_dir import absolute, choose_work_dir
+from .work_dir import choose_work_dir
 
 _TRAINING_KEYS = ("train_cfg", "optim_wrapper", "param_scheduler", "val_cfg", "val_evaluator")
 
@@ -148,7 +148,9 @@ def configure_test(
     cfg.load_from, cfg.resume = absolute(checkpoint), False
     cfg.display_threshold = description.meta.get("display_threshold")
     cfg.model.backbone.init_cfg = None
-    require_single_test_images(cfg)
+    require_rgb(cfg)
+    require_ops(cfg)
+    rows = fit_test_batch(cfg)
 
     known = known_data(description.meta, description.stored)
     request = Request(data, training=False, out_dir=folder / "data", known=known)
@@ -163,7 +165,7 @@ def configure_test(
             "images. To test on them anyway, name the folder with --data-root."
         )
     caps = fit_detection_caps(cfg, found, known.get("most_objects", 0))
-    return cfg, [] if is_onnx(checkpoint) else preprocessing_settings(cfg) + caps
+    return cfg, [] if is_onnx(checkpoint) else rows + preprocessing_settings(cfg) + caps
 
 
 def training_images(
