@@ -10,6 +10,7 @@ from mmengine.dataset import Compose, pseudo_collate
 from mmengine.registry import DefaultScope
 
 from ..compat.devices import tensor_cores
+from ..config.backbone_needs import require_rgb
 from ..config.origins import is_yours
 from ..config.settings import lookup
 from ..data.labels import Labels
@@ -21,6 +22,7 @@ from .steps import Sample, Step, function_of, new_sample
 
 class TorchPredictor(Predictor):
     def __init__(self, model: Any) -> None:
+        require_rgb(model.cfg, own_loader_counts=False)
         pipeline = lookup(model.cfg, "test_dataloader.dataset.pipeline")
         if not pipeline:
             raise InputError("The config has no test_dataloader.dataset.pipeline to prepare images with")
