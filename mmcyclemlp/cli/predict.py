@@ -25,8 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--keep-size", action="store_true", help="do not resize; a segmenter slides a window over large images"
     )
-    about_tiles = "detect or segment in overlapping squares of this many pixels, each taken as an image"
-    parser.add_argument("--tile", type=arguments.positive, metavar="SIZE", help=about_tiles)
+    about_tiles = "detect or segment in overlapping tiles, each taken as an image; best as large as the training images"
+    parser.add_argument("--tile", type=arguments.image_size, metavar="SIZE|HxW", help=about_tiles)
     arguments.add_amp(parser)
     arguments.add_runtime(parser)
     arguments.add_preprocessing(parser)

@@ -125,7 +125,7 @@ def open_image(path: str | Path | BinaryIO, name: object = None) -> Iterator[Ima
         raise
     except Image.DecompressionBombError:
         raise InputError(
-            f"{name}: more than the limit of {MAX_PIXELS // 10**6} megapixels; cut it into tiles"
+            f"{name}: more than the limit of {MAX_PIXELS // 10**6} megapixels; cut it into smaller files"
         ) from None
     except FileNotFoundError:
         raise InputError(f"{name}: no such file") from None
@@ -135,7 +135,7 @@ def open_image(path: str | Path | BinaryIO, name: object = None) -> Iterator[Ima
         raise InputError(f"{name}: {_unreadable_tiff(path) or f'damaged or not an image ({error})'}") from error
 
 
-def _is_deep(image: Image.Image) -> bool:
+def is_deep(image: Image.Image) -> bool:
     if max(getattr(image, "tag_v2", {}).get(ExifTags.Base.BitsPerSample, [8])) > 8:
         return True
     # Pillow would clip 16-bit grey and drop the low byte of 16-bit colour.
@@ -177,7 +177,7 @@ def read_image(
 ) -> np.ndarray:
     """An (H, W, 3) BGR uint8 array. ``upright`` applies the EXIF orientation; ``white_level`` is for 16 bits."""
     with open_image(path) as image:
-        if _is_deep(image):
+        if is_deep(image):
             pixels = _read_deep(image, path, upright)
             if pixels.dtype == np.uint8:
                 return pixels
@@ -229,7 +229,7 @@ def read_header(path: str, decode: bool = False) -> Header:
         exif = image.getexif() if "exif" in image.info or tags else {}
         orientation = exif.get(ExifTags.Base.Orientation, 1)
         orientation = orientation if orientation in range(1, 9) else 1
-        if _is_deep(image):
+        if is_deep(image):
             pixels = _read_deep(image, path, upright=False)
             return Header(size, orientation, int(pixels.max()) if pixels.dtype == np.uint16 else 0)
         marker = _END_MARKERS.get(image.format or "")

@@ -102,6 +102,11 @@ class Runner(mmengine.runner.Runner):
         logger.handlers[0].addFilter(is_for_the_screen)
         return logger
 
+    def build_visualizer(self, visualizer: Any = None) -> Any:
+        # Visualisers are global by name, so a second run in a process would write into the first one's folder.
+        is_settings = isinstance(visualizer, dict)
+        return super().build_visualizer({**visualizer, "name": self.log_dir} if is_settings else visualizer)
+
     def build_model(self, model: Any) -> nn.Module:
         # Stock visualisers, test-time augmentation and other metrics need the full outputs.
         evaluators = [self.cfg.get("val_evaluator"), self.cfg.get("test_evaluator")]

@@ -21,7 +21,7 @@ from ..compat.detectors import mask_logits
 from ..errors import InputError
 from .graphs import Graph, relative_difference
 from .operators import crops
-from .suppression import Detections, is_right_choice, rows_of, suppress
+from .suppression import Detections, is_right_choice, require_plain_nms, rows_of, suppress
 
 _NO_LOGIT = -1e9
 
@@ -42,14 +42,18 @@ def _decode(coder: Any, priors: Tensor, deltas: Tensor, images: Tensor) -> Tenso
     return torch.minimum(boxes.clamp_min(0), torch.stack([width, height, width, height]))
 
 
+def _require_exportable(head: Any, is_final: bool) -> None:
+    if not head.use_sigmoid_cls or head.test_cfg.get("nms_pre", 0) < 1:
+        raise InputError(f"{type(head).__name__} exports with sigmoid scores and a positive nms_pre only")
+    require_plain_nms(head.test_cfg, is_final)
+
+
 def _by_anchor(maps: Tensor, width: int) -> Tensor:
     return maps.permute(0, 2, 3, 1).reshape(maps.shape[0], -1, width)
 
 
 def _anchor_candidates(head: Any, features: Sequence[Tensor], images: Tensor) -> tuple[Detections, Tensor, Tensor]:
     """Each level's ``nms_pre`` best pairs of an anchor and a class. Also their levels, and their anchors in those."""
-    if not head.use_sigmoid_cls:
-        raise InputError(f"{type(head).__name__} exports with sigmoid scores only")
     found, classes, count = [], head.cls_out_channels, head.test_cfg.nms_pre
     for level, (maps, deltas) in enumerate(zip(*head(features), strict=True)):
         priors = head.prior_generator.single_level_grid_priors(maps.shape[2:], level, device="cpu")
@@ -88,6 +92,10 @@ class RetinaNetGraph(Graph):
     outputs = ("boxes", "scores", "labels")
     checked_outputs = (*_names("candidate"), "anchors", "chosen")
 
+    def __init__(self, model: Any) -> None:
+        super().__init__(model)
+        _require_exportable(model.bbox_head, is_final=True)
+
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         head = self.model.bbox_head
         candidates, _, anchors = _anchor_candidates(head, self.model.extract_feat(images), images)
@@ -124,6 +132,11 @@ def _as_rois(boxes: Tensor) -> Tensor:
 class MaskRCNNGraph(Graph):
     outputs = ("boxes", "scores", "labels", "masks")
     checked_outputs = (*_names("region"), "anchors", *_names("proposal"), "proposed", *_names("candidate"), "chosen")
+
+    def __init__(self, model: Any) -> None:
+        super().__init__(model)
+        _require_exportable(model.rpn_head, is_final=False)
+        require_plain_nms(model.roi_head.test_cfg)
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         features, rpn, roi = self.model.extract_feat(images), self.model.rpn_head, self.model.roi_head

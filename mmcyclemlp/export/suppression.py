@@ -24,6 +24,14 @@ def rows_of(values: Tensor, index: Tensor) -> Tensor:
     return values.gather(1, index[..., None].expand(-1, -1, values.shape[2]))
 
 
+def require_plain_nms(settings: Any, is_final: bool = True) -> None:
+    unknown = settings.nms.keys() - {"type", "iou_threshold", "class_agnostic", "split_thr"}
+    if settings.nms.get("type", "nms") != "nms" or unknown:
+        raise InputError(f"ONNX has plain NMS only, not {dict(settings.nms)}")
+    if is_final and settings.get("min_bbox_size", 0) > 0:
+        raise InputError("min_bbox_size counts the original image's pixels, which a graph cannot know. Set it to 0.")
+
+
 def _competing(candidates: Detections, settings: Any) -> tuple[Tensor, Tensor]:
     """The boxes, moved so that no two groups meet, and the scores of those that are large enough."""
     boxes, scores, groups = candidates
@@ -36,9 +44,6 @@ def _competing(candidates: Detections, settings: Any) -> tuple[Tensor, Tensor]:
 
 def suppress(candidates: Detections, settings: Any) -> tuple[Detections, Tensor]:
     """The best ``max_per_img`` that NMS leaves within each group, and their rows among the candidates."""
-    unknown = settings.nms.keys() - {"type", "iou_threshold", "class_agnostic", "split_thr"}
-    if settings.nms.get("type", "nms") != "nms" or unknown:
-        raise InputError(f"ONNX has plain NMS only, not {dict(settings.nms)}")
     surviving = survivors(*_competing(candidates, settings), settings.nms.iou_threshold, settings.max_per_img)
     scores, index = surviving.topk(min(settings.max_per_img, surviving.shape[1]))
     return Detections(rows_of(candidates.boxes, index), scores, candidates.groups.gather(1, index)), index

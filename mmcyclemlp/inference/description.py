@@ -132,6 +132,7 @@ def describe(
         adopt_model_settings(cfg, stored)
         _adopt_pipeline(cfg, stored, source)
         align_test_pipelines(cfg)
+    adopt(cfg, stored, ["image_white_level"])
     if img_size is not None:
         set_image_size(cfg, img_size, you("--img-size"))
     set_white_level(cfg, white_level)

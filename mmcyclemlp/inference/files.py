@@ -13,7 +13,7 @@ import numpy as np
 
 from ..data.images import is_image, list_images, name_skipped_pictures
 from ..data.labels import Labels
-from ..data.video import Video, is_video
+from ..data.video import Video, announced_length, is_video
 from ..errors import InputError, first_few
 from ..results.drawing import DEFAULT_THRESHOLD
 from ..results.json_files import json_list
@@ -21,7 +21,7 @@ from ..results.pictures import is_ours
 from ..results.video import video_file
 from ..results.writer import PredictionWriter
 from ..system import ahead, log
-from .predict import iter_predictions, load_image
+from .predict import TileSize, iter_predictions, load_image
 from .predictor import Predictor
 from .steps import KEEP_SIZE
 
@@ -78,12 +78,13 @@ class FileJob:
     out_dir: Path
     batch_size: int = 16
     keep_size: bool = False
-    tile: int | None = None
+    tile: TileSize | None = None
     min_score: float | None = DEFAULT_THRESHOLD
 
     def __post_init__(self) -> None:
         mask_root = self.out_dir if self.predictor.task == "seg" else None
         picture_dir = None if self.min_score is None else self.out_dir / "pictures"
+        self._frame_ids = itertools.count(len(self.paths) + 1)
         ids = category_ids(self.predictor)
         self._writer = PredictionWriter(self.paths, ids, mask_root, picture_dir, self.min_score or 0)
 
@@ -117,11 +118,13 @@ class FileJob:
             return result, path and self._writer.picture(frame, result)
 
         results = zip(self._predictions(to_predict, min(self.batch_size, _FRAMES_AT_ONCE)), frames, strict=False)
+        self._writer.remove_earlier_frames(index)
         with video_file(path or Path(), video.rate) as add_frame:
             for number, (result, picture) in enumerate(ahead(draw, results, _PAINTERS)):
                 if picture:
                     add_frame(picture)
-                yield self._writer.write(index, result, self._image_id(index), frame=number)
+                yield self._writer.write(index, result, next(self._frame_ids), frame=number)
+        video.require_all_frames_read()
 
     def _outcomes(self) -> Iterator[Outcome]:
         for are_videos, indices in itertools.groupby(range(len(self.paths)), lambda i: is_video(self.paths[i])):
@@ -135,7 +138,7 @@ class FileJob:
 
     def count(self) -> int:
         """How many images and frames there seem to be."""
-        return sum(Video(path).length if is_video(path) and os.path.isfile(path) else 1 for path in self.paths)
+        return sum(announced_length(path) if is_video(path) else 1 for path in self.paths)
 
     def run(self) -> Iterator[InputError | None]:
         """Yields, for each image or frame, its error or ``None``."""

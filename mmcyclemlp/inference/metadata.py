@@ -30,7 +30,7 @@ class Metadata(msgspec.Struct, omit_defaults=True):
     display_threshold: float | None = None
     mask_threshold: float | None = None
     category_ids: list[int] = []
-    dataset: dict[str, Any] = {}
+    dataset: dict[str, Any] | None = None
 
     def as_texts(self) -> dict[str, str]:
         return {key: json.dumps(value) for key, value in msgspec.to_builtins(self).items()}

@@ -12,7 +12,7 @@ from .metadata import Metadata
 from .steps import Sample
 
 Outputs = Mapping[str, np.ndarray]
-_MASK_THRESHOLD = 0.5
+_MASK_THRESHOLD, _BINARY_THRESHOLD = 0.5, 0.3  # The defaults of mmdet and mmseg.
 
 
 def classes_of(outputs: Outputs, metadata: Metadata, count: int) -> Labels:
@@ -59,6 +59,9 @@ def _contenders(logits: np.ndarray) -> list[int]:
 def label_map_of(outputs: Outputs, metadata: Metadata, sample: Sample) -> Labels:
     """One class at a time, so that memory does not grow with their number."""
     logits = outputs["logits"] if "logits" in outputs else outputs["coarse_logits"]
+    if len(logits) == 1:  # One score for two classes. The background wins up to the threshold.
+        threshold = metadata.mask_threshold or _BINARY_THRESHOLD
+        logits = np.concatenate([np.full_like(logits, np.log(threshold / (1 - threshold))), logits])
     (height, width), (seen_height, seen_width) = sample["ori_shape"], sample["img_shape"]
     best = np.full((height, width), -np.inf, np.float32)
     label_map = np.zeros((height, width), np.uint8 if len(logits) <= 256 else np.uint16)

@@ -35,9 +35,7 @@ def normalised(image: np.ndarray, settings: Preprocessing) -> np.ndarray:
 
 def preparer_of(steps: Sequence[Step], settings: Preprocessing, source: object) -> Callable[[np.ndarray], Sample]:
     if unknown := [step for step in steps if function_of(step) is None]:
-        raise InputError(
-            f"{source}: only OpenMMLab has the step {unknown[0]} of its preprocessing. Use the checkpoint."
-        )
+        raise InputError(f"{source}: only OpenMMLab has the step {unknown[0]} of this model. Use the checkpoint.")
     functions = [function for step in steps if (function := function_of(step))]
 
     def prepare(image: np.ndarray) -> Sample:
@@ -65,7 +63,7 @@ class OnnxPredictor(Predictor):
             raise InputError(f"{path}: it is a backbone alone, which gives features and no predictions")
         self.task, self.steps = metadata.task, metadata.preprocessing.steps
         known = {"category_ids": metadata.category_ids or None, "display_threshold": metadata.display_threshold}
-        self.dataset_meta = metadata.dataset | {key: value for key, value in known.items() if value is not None}
+        self.dataset_meta = (metadata.dataset or {}) | {key: value for key, value in known.items() if value is not None}
         self.dataset_meta["classes"] = metadata.classes
         self.white_level = white_level or metadata.preprocessing.white_level_of_16_bit_images
         self.is_level_given = white_level is not None

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
-from ..data.images import Encoded, read_image
+from ..data.images import Encoded, is_deep, read_image
 from ..data.labels import Labels
 from ..errors import InputError
 from ..system import ahead
@@ -18,6 +18,7 @@ from .steps import KEEP_SIZE, Sample, Step, require_resizable
 
 Source = str | Path | np.ndarray | Image.Image | bytes | bytearray | memoryview
 Load = Callable[[Predictor, Any], np.ndarray]
+TileSize = int | tuple[int, int]  # A square's side, or a height and a width.
 _READERS = 4
 _MAX_WHOLE_PIXELS, _WINDOW = 2048 * 1024, 1024  # For a segmenter that keeps its images' size.
 
@@ -30,8 +31,12 @@ def _as_file(picture: Image.Image) -> Encoded:
     """Upright and uncompressed, so that every mode is read as its file would be."""
     file = Encoded()
     try:
+        if getattr(picture, "tile", None) and is_deep(picture):  # Loading it could drop the lower of its 16 bits.
+            stored: Any = picture.fp  # type: ignore[attr-defined]
+            stored.seek(0)
+            return Encoded(stored.read())
         ImageOps.exif_transpose(picture).save(file, "TIFF", compression="raw")
-    except (OSError, ValueError) as error:
+    except (AssertionError, AttributeError, OSError, ValueError) as error:
         raise InputError(f"{getattr(picture, 'filename', '') or file}: damaged or closed ({error})") from error
     return file
 
@@ -97,12 +102,14 @@ def _raising(results: Iterable[Labels | InputError]) -> Iterator[Labels]:
 
 
 def _on_tiles(
-    predictor: Predictor, source: Any, batch_size: int, steps: Sequence[Step], load: Load, tile: int | None
+    predictor: Predictor, source: Any, batch_size: int, steps: Sequence[Step], load: Load, tile: TileSize | None
 ) -> Labels | InputError:
     try:
         image = load(predictor, source)
         is_whole = tile is None and image.shape[0] * image.shape[1] <= _MAX_WHOLE_PIXELS
-        places = tiles.cover(image.shape[0], image.shape[1], max(image.shape) if is_whole else tile or _WINDOW)
+        places = tiles.cover(
+            image.shape[:2], image.shape[:2] if is_whole else np.broadcast_to(tile or _WINDOW, 2).tolist()
+        )
         crops = [image[place.rows, place.columns] for place in places]
         require_resizable(crops[0], steps, _name_of(source))
         return tiles.merge(places, _raising(_on_whole_images(predictor, crops, batch_size, steps, load_image)))
@@ -116,12 +123,12 @@ def iter_predictions(
     batch_size: int = 16,
     steps: Sequence[Step] | None = None,
     load: Load = load_image,
-    tile: int | None = None,
+    tile: TileSize | None = None,
 ) -> Iterator[Labels | InputError]:
     """For each source in order, its prediction or the reason that it cannot be read. Memory stays flat."""
     if batch_size < 1:
         raise InputError(f"The batch size must be at least 1, got {batch_size}")
-    if tile is not None and (predictor.task == "cls" or tile < tiles.SMALLEST):
+    if tile is not None and (predictor.task == "cls" or np.min(tile) < tiles.SMALLEST):
         raise InputError(f"Tiles are for detectors and segmenters, and have at least {tiles.SMALLEST} pixels a side")
     steps = predictor.steps if steps is None else steps
     if tile or (predictor.task == "seg" and KEEP_SIZE in steps):
@@ -135,12 +142,12 @@ def predict(
     batch_size: int = 16,
     keep_size: bool = False,
     *,
-    tile: int | None = None,
+    tile: TileSize | None = None,
 ) -> list[Labels]:
     """One ``Labels`` for each image: a path, a file's bytes, a PIL image, or an (H, W, 3) uint8 array in BGR order.
 
     With ``keep_size``, images are not resized as in the config, and a segmenter slides a window over large ones.
-    With ``tile``, the model sees overlapping squares of that many pixels a side, each as if it were an image.
+    With ``tile``, the model sees overlapping tiles of that side, or that height and width, each as if it were an image.
     """
     sources = [images] if isinstance(images, Source) else images
     steps = [KEEP_SIZE] if keep_size else None

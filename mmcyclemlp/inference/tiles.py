@@ -44,9 +44,9 @@ def _spans(length: int, side: int) -> list[tuple[slice, slice]]:
     ]
 
 
-def cover(height: int, width: int, side: int) -> list[Tile]:
+def cover(image_size: Sequence[int], tile_size: Sequence[int]) -> list[Tile]:
     """Tiles of equal size, row by row, that overlap by at least a quarter."""
-    spans = itertools.product(_spans(height, side), _spans(width, side))
+    spans = itertools.product(*map(_spans, image_size, tile_size))
     return [Tile(rows, columns, own_rows, own_columns) for (rows, own_rows), (columns, own_columns) in spans]
 
 

@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
+from ..data.video import name_for_opencv
 from ..errors import InputError
 from .pictures import VIDEO_MARK
 
@@ -22,7 +23,7 @@ def video_file(path: Path, rate: float) -> Iterator[Callable[[Image.Image], None
         nonlocal writer
         if writer is None:
             path.parent.mkdir(parents=True, exist_ok=True)
-            writer = cv2.VideoWriter(str(path.absolute()), cv2.VideoWriter.fourcc(*"mp4v"), rate, picture.size)
+            writer = cv2.VideoWriter(name_for_opencv(path), cv2.VideoWriter.fourcc(*"mp4v"), rate, picture.size)
         if not writer.isOpened():
             raise InputError(f"{path}: cannot write a video there")
         writer.write(cv2.cvtColor(np.asarray(picture), cv2.COLOR_RGB2BGR))

@@ -65,6 +65,11 @@ class PredictionWriter:
             return [*pictures, *(self._mask_root / self._mask_name(index, 0)).parent.glob("*.png")]
         return [*pictures, self._mask_root / self._mask_name(index)] if self._mask_root else pictures
 
+    def remove_earlier_frames(self, index: int) -> None:
+        """Those of a longer video would stay among this one's. They were all found to be ours at the start."""
+        for path in self._targets(index):
+            path.unlink(missing_ok=True)
+
     def picture(self, image: np.ndarray, labels: Labels) -> Image.Image:
         return draw(image, labels, self._min_score)
 

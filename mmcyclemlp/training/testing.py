@@ -27,6 +27,7 @@ from ..inference.load import refuse_other_kinds_flags
 from ..inference.onnx_module import OnnxModule
 from ..inference.onnx_predictor import OnnxPredictor, is_onnx
 from ..paths import CONFIGS, absolute
+from ..system import log
 from .caps import fit_detection_caps
 from .datasets import attach_data
 from .execute import save_outputs
@@ -61,6 +62,8 @@ def _describe_exported(
 ) -> Description:
     """The config's model only stands for the file's kind, until ``with_exported_model`` replaces it."""
     file = OnnxPredictor(path, runtime, white_level=white_level)
+    if file.metadata.dataset is None:
+        log(f"{path} does not say which images its run held out, so unsplit data is scored whole. Export it again.")
     recipe = _recipe_for(file.task, file.metadata.mask_threshold is not None, is_fpn=True)
     cfg = configure(recipe if config is None else config, cfg_options)
     if task_of(cfg) != file.task or has_masks(cfg) != has_masks(recipe):

@@ -15,9 +15,13 @@ from mmcyclemlp import InputError, apis
 from mmcyclemlp.cli import main
 from mmcyclemlp.data.images import list_images
 from mmcyclemlp.export import export, exporter, layers
+from mmcyclemlp.export.describing import metadata_of
 from mmcyclemlp.export.layers import ConvCycleFC, ExactAdaptivePool
 from mmcyclemlp.export.quantising import quantise
 from mmcyclemlp.export.suppression import Detections, is_right_choice, suppress
+from mmcyclemlp.inference.metadata import Metadata
+from mmcyclemlp.inference.onnx_outputs import label_map_of
+from mmcyclemlp.inference.onnx_predictor import preparer_of
 from mmcyclemlp.inference.runtimes import open_session
 
 from ..helpers import SHORT_RUNS, run
@@ -128,6 +132,9 @@ def test_predict_from_a_file_imports_no_torch_and_no_telemetry(runtime, trained,
         ("export FILE --out a.onnx", "export takes a checkpoint"),
         ("export CHECKPOINT --out a.onnx --shape 32x64", "must be square"),
         ("export CHECKPOINT --out a.onnx --int8 --backbone", "takes whole models"),
+        ("export DETECTOR --out a.onnx --shape 96x128", "sees images of these proportions at 48x64"),
+        ("export DETECTOR --out a.onnx --cfg-options model.test_cfg.nms.type=soft_nms", "plain NMS only"),
+        ("export DETECTOR --out a.onnx --cfg-options model.test_cfg.min_bbox_size=9", "min_bbox_size counts"),
     ],
 )
 def test_a_fault_gets_a_message(arguments, message, trained, exported, capsys):
@@ -136,6 +143,7 @@ def test_a_fault_gets_a_message(arguments, message, trained, exported, capsys):
     onnx.save(bare, "bare.onnx")
     Path("text.onnx").write_text("no model")
     names = {"FILE": exported("cyclemlp"), "CHECKPOINT": ours.checkpoint, "IMAGE": a_picture(ours)}
+    names["DETECTOR"] = trained("retinanet").checkpoint
     assert main([names.get(word, word) for word in arguments.split()]) == 1
     assert message in capsys.readouterr().err
 
@@ -143,9 +151,11 @@ def test_a_fault_gets_a_message(arguments, message, trained, exported, capsys):
 @pytest.mark.slow
 @pytest.mark.parametrize("family", ["retinanet", "mask_rcnn", "fpn", "cyclemlp"])
 def test_int8_of_a_fixed_shape_is_scored_and_runs(family, trained):
-    ours, shape = trained(family), (32, 32) if family == "cyclemlp" else (64, 96)
+    ours, shape = trained(family), (32, 32) if family == "cyclemlp" else (64, 72)
     export(None, ours.checkpoint, "int8.onnx", int8=True, shape=shape, max_drop=100)
+    assert apis.test(None, ours.checkpoint, work_dir="later")  # The trial's folder is gone, and no run misses it.
     graph = onnx.load("int8.onnx").graph
+    assert [json.loads(entry.value) for entry in onnx.load("int8.onnx").metadata_props]
     assert [axis.dim_value for axis in graph.input[0].type.tensor_type.shape.dim] == [1, 3, *shape]
     rounded = {node.output[0] for node in graph.node if node.op_type == "DequantizeLinear"}
     products = {node.name: node.input[1] in rounded for node in graph.node if node.op_type in ("Conv", "Gemm")}
@@ -156,6 +166,21 @@ def test_int8_of_a_fixed_shape_is_scored_and_runs(family, trained):
         (found,) = apis.predict(apis.load_model(None, "int8.onnx", runtime=runtime), image)
         assert found.label_map.shape == (200, 120) if family == "fpn" else len(found.scores)
         assert found.boxes is None or 100 < found.boxes[:, 2].max() <= 120
+
+
+def test_a_sliding_window_is_recorded_and_not_run_as_a_whole_image(trained):
+    sliding = {"model.test_cfg": {"mode": "slide", "crop_size": (32, 32), "stride": (24, 24)}}
+    settings = metadata_of(apis.load_model(None, trained("fpn").checkpoint, "cpu", sliding), False, None).preprocessing
+    with pytest.raises(InputError, match=r"only OpenMMLab has the step .*SlidingWindow"):
+        preparer_of(settings.steps, settings, "a.onnx")
+
+
+@pytest.mark.parametrize(("threshold", "expected"), [(None, [0, 1, 1, 1]), (0.7, [0, 0, 0, 1])])
+def test_one_channel_is_held_against_the_heads_threshold(threshold, expected):
+    logits = torch.tensor([[[0.2, 0.4, 0.6, 0.8]]]).logit().numpy()
+    sample = {"ori_shape": (1, 4), "img_shape": (1, 4), "inputs": logits}
+    found = label_map_of({"logits": logits}, Metadata("seg", None, ["a", "b"], mask_threshold=threshold), sample)
+    assert found.label_map.tolist() == [expected]
 
 
 def test_int8_stays_near_float32_in_each_runtime(trained, exported):

@@ -121,6 +121,16 @@ def test_our_resizing_steps_give_openmmlabs_pixels(scope, step):
     assert steps.function_of(step | {"another_setting": 1}) is None
 
 
+def test_a_checkpoint_alone_keeps_its_white_level(trained):
+    checkpoint = read_checkpoint(trained("cyclemlp").checkpoint)
+    checkpoint["meta"]["cfg"] += "image_white_level = 4095\n"
+    torch.save(checkpoint, "twelve.pth")
+    cv2.imwrite("a.png", np.full((40, 40, 3), 2048, np.uint16))
+    predictor = predictor_of(apis.load_model(None, "twelve.pth"))
+    for source in ("a.png", Image.open("a.png"), Path("a.png").read_bytes()):
+        assert np.unique(load_image(predictor, source)).tolist() == [128]
+
+
 def test_amp_gives_nearly_the_same_labels(trained):
     ours = trained("fpn")
     exact, mixed = (apis.load_model(None, ours.checkpoint, amp=amp) for amp in (False, True))

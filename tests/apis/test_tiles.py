@@ -1,6 +1,7 @@
 """Tiles and videos, with a predictor whose answers are known: it finds the rectangles of each grey level."""
 
 import json
+import sys
 from pathlib import Path
 
 import cv2
@@ -56,9 +57,9 @@ def test_objects_across_seams_are_found_exactly_once(longest):
     for _ in range(12):
         image, boxes = scattered_rectangles(draw, *draw.integers(60, 400, 2), longest)
         model = Exact("det")
-        (found,) = apis.predict(model, image, tile=100)
+        (found,) = apis.predict(model, image, tile=(100, 120))
         assert sorted(found.boxes.tolist()) == sorted(boxes)
-        assert model.sizes == {tuple(np.minimum(image.shape[:2], 100))}
+        assert model.sizes == {tuple(np.minimum(image.shape[:2], (100, 120)))}
         for (left, top, *_), mask in zip(found.boxes.astype(int), found.masks, strict=True):
             assert np.array_equal(decode(mask), image[..., 0] == image[top, left, 0])
 
@@ -105,6 +106,7 @@ def test_a_video_gives_a_video_and_each_frames_results():
         *expected,
         ("still.png", None, [0, 0, 40, 30]),
     ]
+    assert len({record["image_id"] for record in records}) == 10
     video = cv2.VideoCapture("out/pictures/clip.mp4")
     frames = [video.read()[1] for _ in range(10)]
     assert video.get(cv2.CAP_PROP_FPS) == 12 and frames.pop() is None
@@ -112,11 +114,28 @@ def test_a_video_gives_a_video_and_each_frames_results():
 
 
 def test_a_videos_label_maps_are_no_inputs():
-    moving_square("clip.avi", frames=3)
-    _, records = predict("seg", "clip.avi")
+    for frames in (5, 3):
+        moving_square("clip.avi", frames)
+        _, records = predict("seg", "clip.avi")
+    assert len(list(Path("out/masks/clip").iterdir())) == 3
     assert [np.array(Image.open(Path("out", record["mask"])))[20].argmax() for record in records] == [0, 5, 10]
     with pytest.raises(InputError, match="no images there"):
         expand_inputs(["out/masks"])
+
+
+def test_a_video_that_is_cut_short_is_an_error_and_keeps_its_results():
+    moving_square("whole.avi", frames=15)
+    content = Path("whole.avi").read_bytes()
+    Path("cut.avi").write_bytes(content[: (content.index(b"movi") + len(content)) // 2])
+    (error,), records = predict("det", "cut.avi")
+    assert f"only {len({record['frame'] for record in records})} of the 15 frames" in str(error)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_a_name_that_would_crash_opencv_gets_a_message():
+    moving_square("a.avi", frames=2)
+    errors, _ = predict("det", str(Path("a.avi").rename("caf\udce9.avi")))
+    assert "must be valid UTF-8" in str(errors[0])
 
 
 def test_a_damaged_video_is_named_and_a_users_video_is_kept():
