@@ -2,6 +2,8 @@
 _base_ = "retinanet.py"
 
 model = dict(
+    # A model that always saw the same strip of padding would rely on it, and fail on images of other proportions.
+    data_preprocessor=dict(pad_size_divisor=1),
     backbone=dict(arch="nano"),
     neck=dict(in_channels=[48, 64, 128], out_channels=48, num_outs=3),
     bbox_head=dict(

@@ -42,7 +42,8 @@ class CurvesHook(Hook):
         self._is_unsaved = True
 
     def _ends_a_point(self, runner: Any) -> bool:
-        return self.every_n_train_iters(runner, -(-runner.max_iters // _POINTS)) or self.is_last_train_iter(runner)
+        # Counted from the end, so that the last point is a mean of as many losses as the others.
+        return (runner.max_iters - runner.iter - 1) % -(-runner.max_iters // _POINTS) == 0
 
     @master_only
     def before_train_iter(self, runner: Any, batch_idx: int, data_batch: Any = None) -> None:
