@@ -16,6 +16,8 @@ from ..inference.description import adopt, adopt_model_settings
 from .from_data import derives_size
 
 _START_ANEW = "To start a new run from its weights, drop --resume and set --cfg-options load_from=FILE."
+_OPTIMIZERS = ("SGD", "Adam", "AdamW", "mmcyclemlp.engine.muon.Muon")
+_CONSTRUCTORS = (None, "mmcyclemlp.engine.GroupedConstructor")
 _OVERRIDABLE_KEYS = (
     "train_cfg.max_epochs",
     "train_cfg.max_iters",
@@ -86,6 +88,7 @@ class EarlierRun:
             config.merge_from_dict({"randomness.seed": self.seed})
         if length := length_in(config.train_cfg):
             adopt(config.train_cfg, self.stored.get("train_cfg"), [length.key])
+        self._lend_optimizer(config.optim_wrapper)
         adopt(config.optim_wrapper.get("optimizer"), lookup(self.stored, "optim_wrapper.optimizer"), ["lr"])
         adopt(config.train_dataloader, self.stored.get("train_dataloader"), ["batch_size"])
         if self.stored.get("micro_batches") and not is_yours(config, "global_batch_size"):
@@ -100,6 +103,24 @@ class EarlierRun:
             if size:
                 set_image_size(config, size, CHECKPOINT)
         adopt_model_settings(config, self.stored)
+
+    def _lend_optimizer(self, wrapper: Any) -> None:
+        """The saved state suits only the run's own kind of optimizer, though a recipe may have changed since."""
+        then: Any = self.stored.get("optim_wrapper")
+        kind, optimizer = lookup(then, "optimizer.type"), wrapper.get("optimizer")
+        if not (kind and optimizer) or kind_of(then["optimizer"]) == kind_of(optimizer):
+            return
+        is_known = kind in _OPTIMIZERS and then.get("constructor") in _CONSTRUCTORS  # Other names could run code.
+        if is_yours(optimizer, "type") or not is_known:
+            raise InputError(f"{self.source} was trained with {kind}, not {optimizer.type}. {_START_ANEW}")
+        with written_by(CHECKPOINT):
+            for key in [key for key in optimizer if not is_yours(optimizer, key)]:
+                del optimizer[key]
+            optimizer.update({key: value for key, value in then["optimizer"].items() if key not in optimizer})
+            for key in ("constructor", "paramwise_cfg", "clip_grad"):
+                if not (is_yours(wrapper, key) or has_yours(wrapper.get(key))):
+                    wrapper.pop(key, None)
+                    wrapper.update({key: then[key]} if then.get(key) else {})
 
     def require_same_backbone(self, config: Config) -> None:
         then = lookup(self.stored, "model.backbone")

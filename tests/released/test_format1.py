@@ -61,6 +61,13 @@ def test_resuming(task, answers, from_saved_config):
     assert answers["predicted_after_resuming"] == prediction(task, answers)
 
 
+@pytest.mark.parametrize("task", ["det"])
+def test_resuming_with_another_optimizer_of_your_own_is_refused(task, answers):
+    other = {"optim_wrapper.optimizer.type": "Adamax"}
+    with pytest.raises(InputError, match="was trained with AdamW, not Adamax"):
+        apis.train("det/mine.py", work_dir="det/run", data=apis.DataOptions("det/data"), resume=True, cfg_options=other)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("task", TASKS)
 def test_exporting(task, answers):
