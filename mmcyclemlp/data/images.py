@@ -148,9 +148,8 @@ def _read_deep(image: Image.Image, path: str | Path | Encoded, upright: bool) ->
     if getattr(image, "tag_v2", {}).get(ExifTags.Base.PlanarConfiguration) == 2 and image.mode.startswith("RGB"):
         import tifffile
 
-        return np.ascontiguousarray(
-            tifffile.imread(_rewound(path), key=0)[2::-1].transpose(1, 2, 0)
-        )  # OpenCV scrambles these.
+        planes = tifffile.imread(_rewound(path), key=0)  # OpenCV scrambles these.
+        return np.ascontiguousarray(planes[2::-1].transpose(1, 2, 0))
     flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH | (0 if upright else cv2.IMREAD_IGNORE_ORIENTATION)
     pixels = cv2.imdecode(
         np.frombuffer(path.getvalue(), np.uint8) if isinstance(path, Encoded) else np.fromfile(path, np.uint8), flags

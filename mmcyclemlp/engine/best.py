@@ -73,7 +73,6 @@ class BestHook(Hook):
         self.record = record
 
     def before_save_checkpoint(self, runner: Any, checkpoint: dict[str, Any]) -> None:
-        if (
-            "best" in checkpoint["meta"]
-        ):  # `state_dict` is the average that was validated. Only training needs the rest.
+        # `state_dict` is the average that was validated. Only training needs the rest.
+        if "best" in checkpoint["meta"]:
             checkpoint.pop("ema_state_dict", None)
