@@ -128,12 +128,16 @@ def set_up_process() -> None:
         os.environ.setdefault("GOMP_SPINCOUNT", "1000")
 
 
+def may_keep_freed_memory() -> bool:
+    return _process_is_ours and platform.libc_ver()[0] == "glibc"
+
+
 def keep_freed_memory() -> None:
     """In a process of ours, reuse freed memory as a GPU's allocator does.
 
     glibc hands each large tensor back to the system, and faulting it in again takes up to a fifth of a CPU step.
     """
-    if _process_is_ours and platform.libc_ver()[0] == "glibc":
+    if may_keep_freed_memory():
         libc = ctypes.CDLL(None)
         for setting, value in ((_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1)):
             libc.mallopt(setting, value)

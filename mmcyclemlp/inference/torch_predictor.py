@@ -16,6 +16,7 @@ from ..config.settings import lookup
 from ..data.labels import Labels
 from ..errors import InputError
 from ..ops import heads
+from ..system import may_keep_freed_memory
 from .predictor import Predictor
 from .steps import Sample, Step, function_of, new_sample
 
@@ -44,6 +45,8 @@ class TorchPredictor(Predictor):
     def run(self, samples: list[Sample]) -> list[Labels]:
         model, device = self._model, self._weight.device
         precision = torch.autocast(device.type) if model.uses_amp else contextlib.nullcontext()
-        with precision, tensor_cores(device, model.cfg.get("tf32", True)), heads.recycling(self._weight):
+        # Where glibc keeps freed memory, a second store would only hold on to blocks of earlier images' sizes.
+        memory = contextlib.nullcontext() if may_keep_freed_memory() else heads.recycling(self._weight)
+        with precision, tensor_cores(device, model.cfg.get("tf32", True)), memory:
             outputs = model.test_step(pseudo_collate(samples))
         return [Labels.from_prediction(output.to_dict(), self.dataset_meta["classes"]) for output in outputs]

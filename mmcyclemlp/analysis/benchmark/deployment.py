@@ -25,10 +25,10 @@ from ...inference.onnx_predictor import preparer_of
 from ...inference.predict import predict
 from ...inference.runtimes import installed_runtimes, open_session
 from ...ops import cpu_multiplies
+from .candidates import raise_scores
 from .timing import Call
 
 _MODELS = {"det": ("retinanet", (800, 1344)), "seg": ("fpn", (512, 672))}
-_CANDIDATES = 5000  # Pairs of an anchor and a class that pass the score threshold, as in a crowded picture.
 _RUNTIMES = {"ONNX Runtime": "onnxruntime", "OpenVINO": "openvino"}
 
 
@@ -37,17 +37,12 @@ def _picture(folder: Path, height: int, width: int) -> np.ndarray:
     return cv2.resize(read_image(list_images(folder / "pictures")[0]), (width, height))
 
 
-@torch.no_grad()
 def _save_checkpoint(name: str, options: dict[str, Any], image: np.ndarray, path: Path) -> None:
-    """Random weights. A detector's are scaled until it finds things: with no candidate, it would compute no box."""
-    config = configure(name, options)
-    model = build_model(config).eval()
+    model = build_model(configure(name, options))
     initialise(model)
     if hasattr(model, "bbox_head"):
         batch = {"inputs": [torch.from_numpy(image).permute(2, 0, 1)], "data_samples": None}
-        layer, logits = model.bbox_head.retina_cls, model(model.data_preprocessor(batch)["inputs"])[0]
-        last = torch.cat([level.flatten() for level in logits]).topk(_CANDIDATES).values[-1]
-        layer.weight *= (torch.tensor(config.model.test_cfg.score_thr).logit() - layer.bias[0]) / (last - layer.bias[0])
+        raise_scores(model, model.data_preprocessor(batch)["inputs"])
     torch.save({"state_dict": model.state_dict()}, path)
 
 

@@ -23,6 +23,7 @@ from ...ops import cpu_multiplies
 from ...ops.diagnostics import kernel_calls
 from .. import flops
 from . import baselines, timing
+from .candidates import raise_scores
 from .launches import count_launches
 from .timing import Call
 
@@ -177,6 +178,8 @@ class Bench:
                 config.model.test_cfg.rcnn.score_thr = 1 / 79
             model = build_model(config)
             initialise(model)
+            if family == "retinanet":
+                raise_scores(model, torch.randn(shape[0], 3, *shape[1:]))
             models = {"released": baselines.released(model), "ours": prepare_heads(model)}
             for mode in ("predict", "loss"):
                 labels = random_labels(task_of(config), shape, self.device)
