@@ -113,9 +113,10 @@ class Runner(mmengine.runner.Runner):
         plain = all(str(metric.get("type")).endswith(("CocoMetric", "IoUMetric")) for metric in dicts_in(evaluators))
         draws = any(hook.get("draw") for hook in dicts_in(self.cfg.get("default_hooks")))
         built = super().build_model(model)
-        return prepare_heads(
-            built, self.cfg.get("fast_heads", True), lean_outputs=plain and not draws and bare_model(built) is built
-        )
+        is_fast, is_lean = self.cfg.get("fast_heads", True), plain and not draws and bare_model(built) is built
+        # Not yet: initialisers pick layers by their class's name, and would pass over our subclasses.
+        self._prepare_heads_once = functools.cache(lambda: prepare_heads(built, is_fast, is_lean))
+        return built
 
     def wrap_model(self, model_wrapper_cfg: dict | None, model: nn.Module) -> nn.Module:
         if not self.distributed or get_device() != "cpu" or model_wrapper_cfg is not None:
@@ -188,6 +189,7 @@ class Runner(mmengine.runner.Runner):
         super()._init_model_weights()
 
     def load_or_resume(self) -> None:
+        self._prepare_heads_once()  # Every kind of run comes here, after any initialisation.
         if self._has_loaded:
             return
         if source := self._resume_source():

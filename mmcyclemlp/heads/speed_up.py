@@ -21,6 +21,7 @@ class WideLinear(nn.Linear):
 def prepare_heads(model: nn.Module, fast: bool = True, lean_outputs: bool = True) -> nn.Module:
     """Repair the stock modules of ``model`` and, if ``fast``, swap in our subclasses. Weights and keys do not change.
 
+    Call ``init_weights`` first: it picks layers by their class's name.
     With ``lean_outputs``, instance masks come out run-length coded, and a segmenter returns no ``seg_logits``.
     """
     repair(model)

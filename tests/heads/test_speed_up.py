@@ -17,6 +17,7 @@ from mmcyclemlp import apis, ops
 from mmcyclemlp.analysis.benchmark.suites import random_labels
 from mmcyclemlp.config.overrides import configure
 from mmcyclemlp.data.detection.shapes import as_run_lengths, code_patch
+from mmcyclemlp.engine import runner
 from mmcyclemlp.engine.coco_metric import CocoMetric
 from mmcyclemlp.heads import label_maps, masks
 from mmcyclemlp.heads.speed_up import prepare_heads
@@ -143,6 +144,27 @@ def test_one_key_turns_the_faster_heads_off(family, trained):
         return [part for part in model.modules() if type(part).__module__.startswith("mmcyclemlp.heads")]
 
     assert our_parts() and not our_parts(fast_heads=False)
+
+
+@pytest.mark.lane
+@pytest.mark.parametrize("family", ["retinanet", "mask_rcnn", "fpn"])
+def test_a_run_starts_from_the_stock_models_weights(family, shapes, monkeypatch):
+    def stop(self, _):
+        raise SystemExit(self.model)
+
+    def model_at_the_start(folder):
+        config, task, options = SHORT_RUNS[family]
+        data, options = apis.DataOptions(str(shapes[task])), options | {"randomness.seed": 0}
+        with pytest.raises(SystemExit) as stopped:
+            apis.train(config, work_dir=folder, data=data, pretrained="none", cfg_options=options)
+        return stopped.value.code
+
+    monkeypatch.setattr(runner.Runner, "_maybe_compile", stop)
+    ours = model_at_the_start("ours")
+    monkeypatch.setattr(runner, "prepare_heads", lambda *_: None)
+    stock = model_at_the_start("stock")
+    assert type(ours.neck.fpn_convs[0].conv) is not type(stock.neck.fpn_convs[0].conv)
+    torch.testing.assert_close(ours.state_dict(), stock.state_dict(), rtol=0, atol=0)
 
 
 def test_second_derivatives_of_a_chunked_loss(monkeypatch):
