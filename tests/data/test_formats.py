@@ -187,6 +187,16 @@ def test_only_damaged_labels_outside_the_splits_get_a_note():
     assert "batch1.json" in attach(BOXES, root)[1].splits["train"].notes[-1]
 
 
+def test_a_voc_list_can_stand_for_a_split():
+    root = written(writers.voc)
+    listing = root / "ImageSets/Main/night.txt"
+    listing.write_text("val é0")
+    assert sizes(attach(BOXES, root, val_ann=str(listing))[1]) == [3, 1]
+    listing.write_text("gone")
+    with pytest.raises(InputError, match=r"night\.txt: .* no XML file for gone"):
+        attach(BOXES, root, val_ann=str(listing))
+
+
 def test_voc_files_that_no_list_has_get_a_note():
     root = written(writers.voc)
     (root / "ImageSets/Main/val.txt").write_text("val é0")

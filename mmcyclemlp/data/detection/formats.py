@@ -29,6 +29,8 @@ def _other_formats(request: Request, files: list[str], base: Path) -> Sources:
 
 def _named(path: Path, split: str, request: Request) -> Sources:
     """What ``--train-ann`` or ``--val-ann`` gives: that split or, for a file that knows its splits, all of them."""
+    if path.is_file() and voc.is_list(path):
+        return {split: functools.partial(voc.read_list, path, split, request)}
     if path.is_file() and path.suffix.lower() not in (".xml", ".yaml", ".yml"):
         return {split: functools.partial(coco.read, path, split, request)}
     root = request.options.root

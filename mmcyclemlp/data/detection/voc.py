@@ -10,7 +10,7 @@ from xml.etree.ElementTree import Element
 import msgspec
 
 from ...errors import InputError, first_few
-from ..files import SPLIT_NAMES, child, naming, read_lines, read_xml, stem_of
+from ..files import SPLIT_NAMES, child, list_files, naming, read_lines, read_xml, stem_of
 from ..splits import Request
 from .locating import ImageIndex, by_folder, with_note
 from .records import Annotations, Coordinate, Sources, box_between
@@ -66,19 +66,38 @@ def _read(files: Sequence[str], request: Request, paths: list[str], split: str |
     return labels
 
 
+def _in_list(listing: Path, folder: Path, paths: list[str], may_be_absent: bool = False) -> list[str]:
+    """Those of the label files under ``folder`` that ``listing`` names."""
+    by_name = {stem_of(path[len(str(folder)) + 1 :]): path for path in paths}
+    lines = [stem_of(f"{line}.xml") for line in read_lines(listing)]
+    stems = [line if line in by_name else stem_of(line) for line in lines]
+    if not may_be_absent and (absent := [stem for stem in stems if stem not in by_name]):
+        raise InputError(f"{listing}: {folder} has no XML file for {first_few(absent)}")
+    return [by_name[stem] for stem in stems if stem in by_name]
+
+
+def is_list(path: Path) -> bool:
+    return path.suffix.lower() == ".txt" and path.parent.parent.name.lower() == "imagesets"
+
+
+def read_list(listing: Path, split: str, request: Request) -> Annotations:
+    """The images of one file in ``ImageSets``, whatever its name."""
+    root = listing.parents[2]
+    files, folder = list_files(root), child(root, ["Annotations"]) or root / "Annotations"
+    paths = [path for path in files if path[-4:].lower() == ".xml" and Path(path).is_relative_to(folder)]
+    if not (listed := _in_list(listing, folder, paths)):
+        raise InputError(f"{listing}: it lists no image")
+    return _read(files, request, listed, split)
+
+
 def _listed(folder: Path, paths: list[str]) -> dict[str, list[str]]:
     """The label files of each split that ``ImageSets/Main`` lists."""
     lists = child(child(folder.parent, ["ImageSets"]), ["Main"])
-    by_name = {stem_of(path[len(str(folder)) + 1 :]): path for path in paths}
     found = {}
     for split, names in (SPLIT_NAMES | {"train": (*SPLIT_NAMES["train"], "trainval")}).items() if lists else ():
         present = {path.stem.lower(): path for path in lists.glob("*.txt")}  # type: ignore[union-attr]
         if listing := next((present[name] for name in names if name in present), None):
-            lines = [stem_of(f"{line}.xml") for line in read_lines(listing)]
-            stems = [line if line in by_name else stem_of(line) for line in lines]
-            if split != "test" and (absent := [stem for stem in stems if stem not in by_name]):
-                raise InputError(f"{listing}: {folder} has no XML file for {first_few(absent)}")
-            found[split] = [by_name[stem] for stem in stems if stem in by_name]
+            found[split] = _in_list(listing, folder, paths, may_be_absent=split == "test")
     if "train" in found and "val" in found:  # `trainval` holds both.
         validated = set(found["val"])
         found["train"] = [path for path in found["train"] if path not in validated]
