@@ -27,7 +27,8 @@ _SWAPS = ("bgr_to_rgb", "rgb_to_bgr", "to_rgb")
 
 def _require_the_models_scale(settings: Preprocessing, shape: tuple[int, int]) -> None:
     """A model that sees its objects at twice or half their usual size finds few of them."""
-    usual = preparer_of(settings.steps, settings, "--shape")(np.zeros((*shape, 3), np.uint8))["img_shape"]
+    scaling = [step for step in settings.steps if step["type"] != "ResizeToMultiple"]  # That only rounds the size.
+    usual = preparer_of(scaling, settings, "--shape")(np.zeros((*shape, 3), np.uint8))["img_shape"]
     if not 1 / _MOST_RESCALING <= max(shape) / max(usual) <= _MOST_RESCALING:
         raise InputError(
             f"--shape {shape[0]}x{shape[1]}: the model sees images of these proportions at {usual[0]}x{usual[1]}. "
