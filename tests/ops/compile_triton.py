@@ -46,7 +46,7 @@ def run(channels, dtype, side, images):
 
 
 def usage(source, architecture):
-    code = triton.compile(source, GPUTarget("cuda", architecture, 32), {"num_warps": kernels._WARPS}).asm
+    code = triton.compile(source, GPUTarget("cuda", architecture, 32), kernels.OPTIONS).asm
     with tempfile.NamedTemporaryFile() as file:
         file.write(code["cubin"])
         file.flush()

@@ -11,7 +11,7 @@ from torch import Tensor
 from ..reference import Layer, wide_dtype
 from . import programs
 
-_WARPS = 8
+OPTIONS = {"num_warps": 8, "enable_fp_fusion": True}  # Triton warns that its default for fusion will change.
 _VALUES_AT_ONCE = 2048  # Eight for each thread: one vector of half precision.
 
 
@@ -41,7 +41,7 @@ def _wide(x: Tensor) -> Any:
 
 def _launch(kernel: Any, count: int, x: Tensor, *arguments: Any) -> None:
     with torch.cuda.device_of(x):
-        kernel[(count,)](x, *arguments, num_warps=_WARPS)
+        kernel[(count,)](x, *arguments, **OPTIONS)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -158,6 +158,8 @@ def norm_backward(grad, x, weight, bias, out_grad, scales, input_grad, normed, s
         at = row * C + channel
         unit, factor = _standardised(tl.load(x + start * C + at, exists, other=0).to(WIDE), exists, eps, C)
         upstream = tl.load(grad + start * C + at, exists, other=0).to(WIDE)
+        if normed is not None:
+            tl.store(normed + start * C + at, unit * gain + tl.load(bias + channel, channel < C).to(WIDE), exists)
         gain_grad += tl.where(exists, upstream * unit, 0)
         shift_grad += upstream
         scaled = upstream * gain
@@ -168,8 +170,6 @@ def norm_backward(grad, x, weight, bias, out_grad, scales, input_grad, normed, s
             if ADD_INPUT:
                 result += direct
         tl.store(input_grad + start * C + at, result, exists)
-        if normed is not None:
-            tl.store(normed + start * C + at, unit * gain + tl.load(bias + channel, channel < C).to(WIDE), exists)
     _store_sum(sums, 0, 3, gain_grad, channel, C, BLOCK)
     _store_sum(sums, 1, 3, shift_grad, channel, C, BLOCK)
     _store_sum(sums, 2, 3, constant_grad * _scale(scales, image, WIDE), channel, C, BLOCK)
