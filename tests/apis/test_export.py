@@ -220,7 +220,7 @@ def test_the_self_check_sees_a_single_wrong_value(family, trained):
         assert graph.difference(images, right) < 1e-4
         for name in [*graph.outputs, "candidate_boxes", "candidate_scores", "anchors"]:
             wrong = right[name].clone()
-            wrong[1, 3] = (wrong[1, 3] + 1) % 3 if name in ("labels", "anchors") else wrong[1, 3] * 0.9
+            wrong[1, 3] = wrong[1, 3] + wrong.max() / 100 if wrong.is_floating_point() else (wrong[1, 3] + 1) % 3
             assert graph.difference(images, right | {name: wrong}) > exporter.TOLERANCE, name
 
 
