@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --constraint constraints.txt
 # One thread for each of two workers: the tests' models are too small to use more.
@@ -14,6 +14,8 @@ setup: .venv/.ready
 	$(PIP) --editable '.[dev]'
 	# Both OpenCV builds own `cv2`. The headless one goes last, because the other needs libGL.
 	$(PIP) --force-reinstall --no-deps opencv-python-headless
+	# It pins a pandas that has no wheel for this Python, and takes minutes to compile.
+	$(PIP) --no-deps onedl-mim
 	-$(BIN)/mmcyclemlp build
 	touch $@
 

@@ -4,16 +4,13 @@ mmengine hides import errors from this module, so it imports nothing else. Hooks
 transforms need no registry: configs name them by import path.
 """
 
-from typing import TypeVar
-
 from mmengine.registry import MODELS as ROOT_MODELS
 from mmengine.registry import Registry
 
-Model = TypeVar("Model", bound=type)
 MODELS = Registry("model", parent=ROOT_MODELS, scope="mmcyclemlp", locations=["mmcyclemlp.models"])
 
 
-def register_model(model: Model) -> Model:
+def register_model[Model: type](model: Model) -> Model:
     """Register a class under ``mmcyclemlp.Name`` and, at the root, under its bare name."""
     for registry in (MODELS, ROOT_MODELS):
         registry.register_module(module=model)

@@ -17,14 +17,13 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from .errors import InputError
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # From glibc's malloc.h.
 _FEW_CORES = 8
 _process_is_ours = False
-Result = TypeVar("Result")
 STOP_SIGNALS = tuple(getattr(signal, name) for name in ("SIGTERM", "SIGINT", "SIGHUP") if hasattr(signal, name))
 
 
@@ -88,7 +87,7 @@ def without_garbage_collection() -> Iterator[None]:
             gc.enable()
 
 
-def ahead(function: Callable[[Any], Result], items: Iterable[Any], threads: int) -> Iterator[Result]:
+def ahead[Result](function: Callable[[Any], Result], items: Iterable[Any], threads: int) -> Iterator[Result]:
     """``map`` on threads, never more than that many items ahead."""
     with ThreadPoolExecutor(threads) as pool:
         pending: collections.deque[Future[Result]] = collections.deque()
@@ -112,6 +111,13 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def _skip_the_last_collection() -> None:
+    """Triton's bindings would then list their uncollected objects as leaks, so only Python keeps a way to stderr."""
+    gc.freeze()
+    sys.stderr = os.fdopen(os.dup(2), "w")
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+
+
 def set_up_process() -> None:
     """Settings for a process that is all ours: a command, or one of its ranks."""
     global _process_is_ours
@@ -121,7 +127,7 @@ def set_up_process() -> None:
     logging.raiseExceptions = False  # A closed terminal or a full disk would get a traceback for each log line.
     # Full collections walk every object of torch and OpenMMLab: a second while importing, and more at exit.
     gc.set_threshold(*gc.get_threshold()[:2], 1000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_the_last_collection)
     # torch's threads spin for milliseconds while they wait, and so keep a core from the one that they wait for if
     # another program is busy. Waking many threads takes long, so large machines stay as they are.
     if cores() <= _FEW_CORES and "OMP_WAIT_POLICY" not in os.environ:

@@ -18,9 +18,9 @@ def test_help_imports_nothing_heavy():
     assert not {"torch", "numpy", "mmengine"} & {line.split()[-1] for line in imports.stderr.splitlines()}
 
 
-def test_doctor_on_a_sound_install(capsys):
-    assert main(["doctor"]) == 0
-    assert "Blocks on the CPU: cpp kernels" in capsys.readouterr().out
+def test_doctor_on_a_sound_install():
+    result = run("python", "-m", "mmcyclemlp", "doctor")
+    assert "Blocks on the CPU: cpp kernels" in result.stdout and "leaked" not in result.stderr
 
 
 def test_doctor_without_torch_or_opencv_and_with_two_mmdets(tmp_path):

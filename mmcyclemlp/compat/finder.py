@@ -6,6 +6,7 @@ The finder comes last, so a real ``_ext`` wins, and one that fails to load raise
 """
 
 import importlib.util
+import pkgutil
 import sys
 from importlib.machinery import ModuleSpec
 from pathlib import Path
@@ -28,3 +29,5 @@ def mmcv_has_own_ops() -> bool:
 def install_ops_finder() -> None:
     if OpsFinder not in sys.meta_path:
         sys.meta_path.append(OpsFinder)
+    # The original mmengine looks for the ops with this function, which Python 3.14 removed.
+    vars(pkgutil).setdefault("find_loader", lambda name: getattr(importlib.util.find_spec(name), "loader", None))

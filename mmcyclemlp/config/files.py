@@ -7,7 +7,7 @@ its origin. A recipe is a file in a ``_base_`` folder, up to its line ``recipe =
 import ast
 import copy
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import mmengine
 
@@ -16,7 +16,7 @@ from ..errors import InputError
 from ..paths import config_path
 from .origins import PROGRAM, Author, Length, Origin, RecordingDict, origins_of, written_by, you
 
-ConfigSource: TypeAlias = str | Path | mmengine.Config
+type ConfigSource = str | Path | mmengine.Config
 
 
 class _Marked:

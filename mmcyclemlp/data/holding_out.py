@@ -3,7 +3,6 @@
 import hashlib
 import zlib
 from collections.abc import Sequence
-from typing import TypeVar
 
 from ..errors import InputError
 from .files import stem_of
@@ -11,7 +10,6 @@ from .splits import Request
 
 HELD_OUT_SHARE = 0.1
 _TEST_ON_ALL = "To test on all of them, name them with --val-dir."
-Item = TypeVar("Item")
 
 
 def _lowest_hashes(names: Sequence[str]) -> list[str]:
@@ -34,7 +32,7 @@ def _recorded(names: Sequence[str], request: Request) -> set[str] | None:
     return set(map(stem_of, chosen)) - {stem_of(name) for name in names if name not in chosen}
 
 
-def hold_out(
+def hold_out[Item](
     items: Sequence[Item], names: Sequence[str], request: Request
 ) -> tuple[dict[str, list[Item]], list[str] | None]:
     """The items of each split that the request needs, and the record of those held out.

@@ -12,7 +12,7 @@ from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, TypeVar
+from typing import Any, BinaryIO, NamedTuple
 
 import cv2
 import numpy as np
@@ -46,7 +46,6 @@ _FULL_16_BITS = 65535
 _END_MARKERS = {"JPEG": b"\xff\xd9", "MPO": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
 _JPEG_HEADER_BYTES, _JPEG_EXIF, _JPEG_FRAMES = 8192, b"\xff\xe1", (0xFFC0, 0xFFC1, 0xFFC2)
 _FILES_PER_PROCESS = 50
-Result = TypeVar("Result")
 
 
 class Encoded(io.BytesIO):
@@ -241,14 +240,14 @@ def read_header(path: str, decode: bool = False) -> Header:
         return Header(size, orientation, 0)
 
 
-def _attempt(read: Callable[[Any], Result], path: Any) -> Result | InputError:
+def _attempt[Result](read: Callable[[Any], Result], path: Any) -> Result | InputError:
     try:
         return read(path)
     except InputError as error:
         return InputError(str(error))
 
 
-def _map_on_processes(function: Callable[[Any], Result], paths: Sequence[Any], processes: int) -> list[Result]:
+def _map_on_processes[Result](function: Callable[[Any], Result], paths: Sequence[Any], processes: int) -> list[Result]:
     # Unlike multiprocessing's pool, this one notices a killed worker.
     pool = ProcessPoolExecutor(processes, multiprocessing.get_context("fork"), _set_up_worker)
     try:
@@ -266,7 +265,7 @@ def _set_up_worker() -> None:
     gc.enable()
 
 
-def read_all(read: Callable[[Any], Result], paths: Sequence[Any]) -> list[Result]:
+def read_all[Result](read: Callable[[Any], Result], paths: Sequence[Any]) -> list[Result]:
     """``read`` each path, on all cores. One error lists the files that failed."""
     attempt = functools.partial(_attempt, read)
     processes = min(cores(), 32, len(paths) // _FILES_PER_PROCESS)

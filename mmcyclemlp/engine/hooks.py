@@ -1,7 +1,7 @@
 """Hooks that keep weights whole: on loading under any runner, and on saving under ours."""
 
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from unittest import mock
 
 import numpy as np
@@ -14,10 +14,9 @@ from ..checkpoints import fit_weights, latest_checkpoint, mark_latest, read_chec
 from ..compat.runner_internals import file_to_load, is_fine_tuning
 
 THRESHOLD_KEY = "display_threshold"
-_SomeHook = TypeVar("_SomeHook", bound=Hook)
 
 
-def hook_of(runner: Any, kind: type[_SomeHook]) -> _SomeHook | None:
+def hook_of[SomeHook: Hook](runner: Any, kind: type[SomeHook]) -> SomeHook | None:
     return next((hook for hook in runner.hooks if isinstance(hook, kind)), None)
 
 

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..models.cyclemlp import CycleStage
-from ..models.layers.cycle_fc import CycleFC, Model, with_cycle_fc_as
+from ..models.layers.cycle_fc import CycleFC, with_cycle_fc_as
 
 
 def _as_tokens(maps: Tensor) -> Tensor:
@@ -80,7 +80,7 @@ class ExactAdaptivePool(nn.Module):
         return self._averages(self.size[0], x.shape[2]) @ x @ self._averages(self.size[1], x.shape[3]).T
 
 
-def exportable(model: Model) -> Model:
+def exportable[Model: nn.Module](model: Model) -> Model:
     """A copy of ``model`` with the stand-ins in place."""
     model = with_cycle_fc_as(model, ConvCycleFC).requires_grad_(False)
     layer: Any

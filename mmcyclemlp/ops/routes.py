@@ -6,7 +6,7 @@ and nobody has hooked, wrapped or quantised it.
 
 from collections import Counter
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
@@ -17,7 +17,6 @@ from .backends import REFERENCE, choose_backend
 from .reference import Layer, Mixer
 
 AS_WRITTEN = "modules"
-Kind = TypeVar("Kind", bound=type)
 # Subclasses are absent, since they may compute something else.
 _ROLES: dict[type, str] = {
     nn.Linear: "linear",
@@ -45,7 +44,7 @@ class _MustBeCalled(Exception):
     """The message says why."""
 
 
-def fusable_as(role: str) -> Callable[[Kind], Kind]:
+def fusable_as[Kind: type](role: str) -> Callable[[Kind], Kind]:
     """Declare that a class is the ``mixer``, ``mlp``, ``cycle_fc`` or ``drop_path`` that the kernels compute."""
 
     def declare(kind: Kind) -> Kind:

@@ -124,7 +124,7 @@ def draw(
         known = label_map < len(colours)
         pixels[known] = pixels[known] // 2 + np.array(colours, np.uint8)[label_map[known]] // 2
         areas = np.bincount(label_map[known], minlength=len(colours))
-        legend = [(i, "") for i in np.argsort(-areas) if areas[i] > _LEGEND_SHARE * label_map.size]
+        legend = [(i, "") for i in np.argsort(-areas).tolist() if areas[i] > _LEGEND_SHARE * label_map.size]
     dimmed = pixels // 2  # Masks that overlap must not add up to paint.
     for i in reversed(shown) if labels.masks else []:
         # The transposes keep the decoded mask, which is column-major, from being copied at full size.

@@ -2,14 +2,11 @@
 
 import copy
 from collections.abc import Callable
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from ... import ops
-
-Model = TypeVar("Model", bound=nn.Module)
 
 
 @ops.fusable_as("cycle_fc")
@@ -50,7 +47,7 @@ class CycleFC(nn.Module):
         return f"{self.weight.shape[1]}, {self.weight.shape[0]}"
 
 
-def with_cycle_fc_as(model: Model, replacement: Callable[[CycleFC], nn.Module]) -> Model:
+def with_cycle_fc_as[Model: nn.Module](model: Model, replacement: Callable[[CycleFC], nn.Module]) -> Model:
     """A copy of ``model`` with each Cycle FC replaced."""
     model = copy.deepcopy(model)
     for name, module in list(model.named_modules()):
